@@ -1,0 +1,17 @@
+"""The errors and warnings that are addressed to the user."""
+
+
+class InputError(ValueError):
+    """The data, the options or a file cannot be used; the message names the cause."""
+
+
+class FitError(RuntimeError):
+    """Inference broke down; the message names the cause."""
+
+
+class DataWarning(UserWarning):
+    """The data can be used, but something in it deserves a look."""
+
+
+class FitWarning(UserWarning):
+    """The fit ended, but may not be trustworthy."""
