@@ -1,0 +1,1 @@
+"""Engines: each takes a model and arrays, and returns a `Posterior`."""

@@ -1,0 +1,129 @@
+"""What every engine shares: a NumPyro model as a function of one flat vector, and the result type.
+
+A model is a function `model(spec, data)`. `spec` is hashable and fixes the structure; `data` is a tree of
+arrays. Compiled code is cached on the model, the spec and the data's shapes.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.util import log_density
+
+from pmtl_bayes.arrays import Array, Record, Tensor
+
+type Model = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Posterior(Record):
+    """Draws of a model's latent and deterministic sites, each of shape (chain, draw, ...).
+
+    A point estimate is one draw. `stats` holds what the engine knows of its own run: `converged` and
+    `objective` (a negative log density per step) from an optimiser, per-draw statistics from a sampler.
+    """
+
+    engine: str
+    samples: dict[str, Array]
+    stats: dict[str, Any] = field(default_factory=dict)
+
+    def thinned(self, most: int | None = None) -> dict[str, Array]:
+        """At most `most` draws, on one leading axis: neighbouring pairs, evenly spread over the chains."""
+        merged = {name: value.reshape(-1, *value.shape[2:]) for name, value in self.samples.items()}
+        total = len(next(iter(merged.values())))
+        if most is None or total <= most:
+            return merged
+        index = np.arange(most)
+        index = index // 2 * 2 * (total // most) + index % 2  # variational draws come in antithetic pairs
+        return {name: value[index] for name, value in merged.items()}
+
+
+@dataclass(frozen=True)
+class Density:
+    """A model's log joint over its latent sites, unconstrained and laid end to end."""
+
+    model: Model
+    spec: Hashable
+    sites: tuple[tuple[str, tuple[int, ...]], ...]  # names and unconstrained shapes
+
+    @classmethod
+    def of(cls, model: Model, spec: Hashable, data: Any) -> "Density":
+        """Find the latent sites by tracing alone: nothing is computed or compiled."""
+        sites = []
+
+        def placeholder(site: dict[str, Any]) -> Tensor:
+            if site["type"] != "sample" or site["is_observed"]:
+                return None
+            transform = biject_to(site["fn"].support)
+            sites.append((site["name"], transform.inverse_shape(site["fn"].shape())))
+            return transform(jax.numpy.zeros(sites[-1][1]))
+
+        with numpyro.validation_enabled(False):
+            jax.eval_shape(partial(handlers.substitute(model, substitute_fn=placeholder), spec), data)
+        return cls(model, spec, tuple(sites))
+
+    @property
+    def size(self) -> int:
+        return sum(prod(shape) for _, shape in self.sites)
+
+    def flatten(self, values: Mapping[str, Tensor] | None = None) -> Array:
+        """One vector from unconstrained values by site; a site that is not given is 0."""
+        parts = [np.broadcast_to((values or {}).get(name, 0.0), shape).ravel() for name, shape in self.sites]
+        return np.concatenate(parts).astype(jax.dtypes.canonicalize_dtype(float))
+
+    def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
+        edges = np.cumsum([prod(shape) for _, shape in self.sites])[:-1]
+        parts = flat.__array_namespace__().split(flat, edges)
+        return {name: part.reshape(shape) for (name, shape), part in zip(self.sites, parts, strict=True)}
+
+    def run(self, flat: Tensor, data: Any) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """The log joint, the log Jacobian of the constraints, and the trace."""
+        free, jacobians = self.unflatten(flat), []
+
+        def constrained(site: dict[str, Any]) -> Tensor:
+            if site["type"] != "sample" or site["name"] not in free:
+                return None
+            transform = biject_to(site["fn"].support)
+            value = transform(free[site["name"]])
+            jacobians.append(transform.log_abs_det_jacobian(free[site["name"]], value).sum())
+            return value
+
+        with numpyro.validation_enabled(False):
+            model = handlers.substitute(self.model, substitute_fn=constrained)
+            joint, trace = log_density(model, (self.spec, data), {}, {})
+        return joint, sum(jacobians), trace
+
+    def potential(self, flat: Tensor, data: Any, jacobian: bool = True) -> Tensor:
+        """The negative log density of `flat`; without the Jacobian, its minimum is the constrained mode."""
+        joint, correction, _ = self.run(flat, data)
+        return -(joint + correction) if jacobian else -joint
+
+    def posterior(self, engine: str, flat: Array, data: Any, stats: dict[str, Any]) -> Posterior:
+        """Constrain draws of shape (chain, draw, size), and add the deterministic sites."""
+        values = _constrain(self, flat.reshape(-1, self.size), data)
+        samples = {name: np.asarray(v).reshape(*flat.shape[:2], *v.shape[1:]) for name, v in values.items()}
+        return Posterior(engine, samples, stats)
+
+    def blame(self, flat: Array, data: Any) -> str:
+        """Which sites make the density infinite or NaN at `flat`, for an error message."""
+        _, _, trace = self.run(jax.numpy.asarray(flat), data)
+        sampled = {name: site for name, site in trace.items() if site["type"] == "sample"}
+        bad = [name for name, s in sampled.items() if not np.isfinite(s["fn"].log_prob(s["value"]).sum())]
+        return f"the density of {', '.join(bad)} is not finite" if bad else "its gradient is not finite"
+
+
+@partial(jax.jit, static_argnums=0)
+def _constrain(density: Density, flat: Tensor, data: Any) -> dict[str, Tensor]:
+    def values(one: Tensor) -> dict[str, Tensor]:
+        trace = density.run(one, data)[2]
+        kept = ("sample", "deterministic")
+        return {n: s["value"] for n, s in trace.items() if s["type"] in kept and not s.get("is_observed")}
+
+    return jax.vmap(values)(flat)

@@ -1,0 +1,63 @@
+"""The posterior mode, by L-BFGS."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.errors import FitError
+from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.progress import track
+
+
+@partial(jax.jit, static_argnums=0)
+def _slope(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor]:
+    return jax.value_and_grad(density.potential)(flat, data, jacobian=False)
+
+
+def negative_log_joint(density: Density, flat: Array, batches: Sequence[Any]) -> tuple[float, Array]:
+    """The value and the gradient, averaged over batches that are each scaled to stand for all the data."""
+    flat = flat.astype(jax.dtypes.canonicalize_dtype(float))
+    values, gradients = zip(*jax.device_get([_slope(density, flat, batch) for batch in batches]), strict=True)
+    return float(np.mean(values, dtype=float)), np.mean(gradients, axis=0, dtype=float)
+
+
+def find_mode(
+    density: Density,
+    batches: Sequence[Any],
+    start: Array,
+    *,
+    tolerance: float = 1e-7,
+    max_steps: int = 1000,
+    progress: bool = False,
+) -> tuple[Array, dict[str, Any]]:
+    """The unconstrained vector at the mode, and the statistics of the search."""
+    batches = jax.device_put(list(batches))
+    value, gradient = negative_log_joint(density, start, batches)
+    if not np.isfinite(value + gradient.sum()):
+        raise FitError(f"The search for the mode cannot start: {density.blame(start, batches[0])}.")
+    objective, ticks = [value], iter(track(range(max_steps), "map", progress))
+
+    def evaluate(flat: Array) -> tuple[float, Array]:
+        value, gradient = negative_log_joint(density, flat, batches)
+        if np.isfinite(value + gradient.sum()):
+            return value, gradient
+        return objective[0] + abs(objective[0]) + 1, np.zeros_like(gradient)  # the line search steps back
+
+    def record(intermediate_result: OptimizeResult) -> None:
+        objective.append(intermediate_result.fun)
+        next(ticks, None)
+
+    options = {"maxiter": max_steps, "ftol": tolerance}
+    result = minimize(evaluate, start, jac=True, method="L-BFGS-B", callback=record, options=options)
+    return result.x.astype(start.dtype), {"converged": result.status != 1, "objective": np.array(objective)}
+
+
+def fit_map(density: Density, batches: Sequence[Any], start: Array, **options: Any) -> Posterior:
+    """The mode as a posterior of one draw; `options` are those of `find_mode`."""
+    mode, stats = find_mode(density, batches, start, **options)
+    return density.posterior("map", mode[None, None], batches[0], stats)

@@ -1,0 +1,1 @@
+"""NumPyro models and their mathematics. Site names are provisional."""
