@@ -1,0 +1,1 @@
+"""Tables in, masked arrays out, and back: the only place that knows about columns and files."""

@@ -1,0 +1,124 @@
+"""Reading a table's cells strictly, as numbers or as labels, without the codes that mean "missing"."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pmtl_bayes.arrays import Array, Block
+from pmtl_bayes.data.limits import MAX_CELLS, check_limit
+from pmtl_bayes.data.names import Name, show
+from pmtl_bayes.data.tables import Table
+from pmtl_bayes.errors import InputError
+
+type Codes = Mapping[Name, tuple[Any, ...]]  # the values that mean "missing", by column
+
+
+def as_number(value: Any) -> float | None:
+    """The number that a value is or spells, if any."""
+    try:
+        return None if isinstance(value, str) and "_" in value else float(value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def label_key(value: Any) -> Any:
+    """What labels are matched by: 1, 1.0, "1" and True are alike, and so are False and "False"."""
+    number = {"True": 1.0, "False": 0.0}.get(value, as_number(value))
+    return value if number is None or number != number else number
+
+
+def positions_in(values: Sequence[Any], known: Sequence[Any]) -> Array:
+    """The position of each value among the known ones, or -1. A last -1 is added, for missing cells' codes."""
+    exact = {value: k for k, value in enumerate(known)}
+    alike = {} if all(v in exact for v in values) else {label_key(v): k for k, v in enumerate(known)}
+    return np.array([exact[v] if v in exact else alike.get(label_key(v), -1) for v in values] + [-1])
+
+
+def read_levels(table: Table, j: int, missing: Codes) -> tuple[Array, list[Any]]:
+    """A column as codes and values. Blank text and missing codes are -1, as is all of an absent column."""
+    if j < 0:
+        return np.full(len(table), -1), []
+    codes, values = table.levels(j)
+    declared = positions_in(values, missing[table.names[j]]) if table.names[j] in missing else None
+    kept = [
+        k
+        for k, value in enumerate(values)
+        if value == value and str(value).strip() and (declared is None or declared[k] < 0)
+    ]
+    if len(kept) == len(values):
+        return codes, values
+    renumbered = np.full(len(values) + 1, -1)
+    renumbered[kept] = np.arange(len(kept))
+    return renumbered[codes], [values[k] for k in kept]
+
+
+def read_numbers(table: Table, columns: Array, missing: Codes) -> Block:
+    """Columns as floats, not to be written to. They stay sparse if they are all of one sparse matrix."""
+    first, last = columns.min(), columns.max()
+    if first >= 0 and table.keys[first] == table.keys[last] and table.numeric[columns].all():
+        return _without_codes(table.numbers(columns), table, columns, missing)
+    return read_dense(table, columns, missing)
+
+
+def read_dense(table: Table, columns: Array, missing: Codes) -> Array:
+    """Columns as dense floats, not to be written to. An absent column, numbered -1, is NaN."""
+    typed = (columns >= 0) & table.numeric[columns]
+    if len(columns) and typed.all() and table.keys[columns.min()] == table.keys[columns.max()]:
+        return _without_codes(table.dense(columns), table, columns, missing)
+    check_limit(len(table) * len(columns), MAX_CELLS, "cells of a dense view", "use fewer rows at a time")
+    cells = np.full((len(table), len(columns)), np.nan)
+    for key, start in table.starts.items():
+        own = typed & (columns >= start) & (columns < start + len(table.sources[key].names))
+        if own.any():
+            cells[:, own] = read_dense(table, columns[own], missing)
+    for k in np.flatnonzero(~typed & (columns >= 0)):
+        cells[:, k] = _parse(table, columns[k], missing)
+    return cells
+
+
+def refuse_cells(table: Table, j: int, cells: Array, bad: Array, reason: str) -> None:
+    """Raise an error that names the first bad cell of a column, if there is one."""
+    if bad.any():
+        row = bad.argmax()
+        raise InputError(f"{table.cell(row, j)} holds {cells[row]:g}: {reason}")
+
+
+def extremes(table: Table, columns: Array, cells: Array) -> tuple[Array, Array]:
+    """The least and greatest value of each column, NaN if it is empty. Infinity is refused."""
+    low, high = np.fmin.reduce(cells).astype(float), np.fmax.reduce(cells).astype(float)
+    for k in np.flatnonzero(np.isinf(low) | np.isinf(high)):
+        refuse_cells(table, columns[k], cells[:, k], np.isinf(cells[:, k]), NO_INFINITY)
+    return low, high
+
+
+NO_INFINITY = "infinity cannot be used; a missing value is NaN"
+
+
+def _parse(table: Table, j: int, missing: Codes) -> Array:
+    codes, values = read_levels(table, j, missing)
+    numbers = [as_number(value) for value in values]
+    if None in numbers:
+        text = numbers.index(None)
+        raise InputError(
+            f"{table.cell((codes == text).argmax(), j)} holds the text {show(values[text])} where a number is "
+            "expected; correct it, list it in missing_codes, or declare the column categorical"
+        )
+    return np.array([*numbers, np.nan])[codes]
+
+
+def _without_codes(matrix: Any, table: Table, columns: Array, missing: Codes) -> Any:
+    coded: dict[tuple[Any, ...], list[int]] = {}
+    for k, j in enumerate(columns if missing else ()):
+        if table.names[j] in missing:
+            coded.setdefault(missing[table.names[j]], []).append(k)
+    if coded:
+        matrix = matrix.copy()
+    for codes, places in coded.items():
+        numbers = np.array([n for n in map(as_number, codes) if n is not None], matrix.dtype)
+        if sparse.issparse(matrix):
+            matrix.data[np.isin(matrix.data, numbers) & np.isin(matrix.indices, places)] = np.nan
+        else:
+            matrix[:, places] = np.where(np.isin(matrix[:, places], numbers), np.nan, matrix[:, places])
+    return matrix

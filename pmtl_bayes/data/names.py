@@ -1,0 +1,90 @@
+"""Finding columns by name or pattern, and naming things in messages."""
+
+import difflib
+import fnmatch
+import os
+import re
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pmtl_bayes.errors import DataWarning, InputError
+
+type Name = Hashable
+
+PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+def plain(value: Any) -> Any:
+    """A label as a Python boolean, number or string. Anything else, such as an interval, becomes its text."""
+    if isinstance(value, np.number | np.bool | np.str_):
+        return value.item()
+    return value if type(value) in (bool, int, float, str) else str(value)
+
+
+def show(value: Any) -> str:
+    """A name or a cell, quoted on one line."""
+    text = repr(plain(value))
+    return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
+
+
+def listing(values: Sequence[Any], most: int = 5) -> str:
+    """The first few values, and how many more there are."""
+    return abridge([show(value) for value in values[:most]], len(values))
+
+
+def abridge(phrases: Sequence[str], total: int | None = None, most: int = 5) -> str:
+    """The first few phrases, and how many more there are."""
+    shown = phrases[:most]
+    more = (total or len(phrases)) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+def nearest(name: Name, known: Iterable[Name], cutoff: float = 0.5) -> Name | None:
+    """The known name that is most like `name`, whatever its letter case, if any is like it."""
+    folded = {str(other).casefold().strip(): other for other in known}
+    close = difflib.get_close_matches(str(name).casefold().strip(), folded, 1, cutoff)
+    return folded[close[0]] if close else None
+
+
+def hint(name: Name, known: Iterable[Name]) -> str:
+    """The end of a message about a name that was not found."""
+    match = nearest(name, known)
+    return "" if match is None else f"; the nearest match is {show(match)}"
+
+
+def as_list(values: Any) -> list[Any]:
+    """One value or several, as a list."""
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
+
+
+def as_mapping(option: Any, name: str, shape: str) -> Mapping[Any, Any]:
+    """An option that must be a dict or None."""
+    if option is not None and not isinstance(option, Mapping):
+        raise InputError(f"{name} must be a dict such as {shape}, not a {type(option).__name__}")
+    return option or {}
+
+
+def expand(patterns: Any, known: Collection[Name], owner: str, place: str = "X") -> list[Name]:
+    """The known names that some names or glob patterns stand for. An exact name is never a pattern."""
+    found: list[Name] = []
+    for pattern in as_list(patterns):
+        if not isinstance(pattern, Hashable):
+            raise InputError(f"{owner} must list column names, not a {type(pattern).__name__}")
+        if pattern in known:
+            found.append(pattern.item() if isinstance(pattern, np.generic) else pattern)
+            continue
+        fits = re.compile(fnmatch.translate(str(pattern))).match
+        matches = [name for name in known if fits(str(name))]
+        if not matches:
+            raise InputError(f"{owner} names {show(pattern)}, which is not in {place}{hint(pattern, known)}")
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def warn(message: str) -> None:
+    """Raise a `DataWarning` at the user's own line."""
+    warnings.warn(message, DataWarning, stacklevel=2, skip_file_prefixes=(PACKAGE,))

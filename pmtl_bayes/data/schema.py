@@ -1,0 +1,247 @@
+"""What is learned about the user's columns in training, and used to encode every later table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmtl_bayes.arrays import Array, Head, Record, Rows
+from pmtl_bayes.data import completion
+from pmtl_bayes.data.cells import Codes, read_levels
+from pmtl_bayes.data.conditions import Condition, read_conditions
+from pmtl_bayes.data.ids import require_unique
+from pmtl_bayes.data.layout import Layout, choose_columns
+from pmtl_bayes.data.limits import MAX_TARGETS, check_limit
+from pmtl_bayes.data.names import Name, as_list, as_mapping, expand, hint, listing, plain, show, warn
+from pmtl_bayes.data.tables import Table, as_table
+from pmtl_bayes.data.targets import Target
+from pmtl_bayes.data.views import Remarks, View
+from pmtl_bayes.errors import InputError
+
+
+@dataclass(frozen=True)
+class Schema(Record):
+    """The views and targets of a fit. Each `X` is a `Table`, or anything that `as_table` reads."""
+
+    layout: Layout
+    views: tuple[View, ...]
+    targets: tuple[Target, ...]
+    missing_codes: dict[Name, tuple[Any, ...]]
+    conditions: dict[Name, tuple[Condition, ...]]
+
+    @classmethod
+    def learn(
+        cls,
+        X: Any,
+        y: Any,
+        views: Any = None,
+        targets: Any = None,
+        *,
+        categorical: Any = None,
+        missing_codes: Any = None,
+        applies: Any = None,
+        groups: Any = None,
+    ) -> "Schema":
+        """Learn from training data. If `groups` names a column of X, patterns and defaults leave it out."""
+        table = as_table(X)
+        require_unique(table.index, "X")
+        labels, specs = _choose_targets(table, y, targets)
+        columns = choose_columns(table, views, [groups] if _is_name(groups) else [])
+        features = dict.fromkeys(table.names[j] for chosen in columns.values() for j in chosen)
+        for name in specs:
+            if isinstance(name, str) and name in features:
+                view = next(v for v, chosen in columns.items() if name in [table.names[j] for j in chosen])
+                raise InputError(f"target {show(name)} is also a feature, in view {show(view)}; leave it out")
+        declared = (
+            set()
+            if categorical is None
+            else set(expand(categorical, dict.fromkeys(table.names), "categorical"))
+        )
+        missing = _read_codes(missing_codes, [*table.names, *labels.names])
+        conditions = read_conditions(applies, [*columns, *specs], table)
+        applicable = _applicable(table, list(specs), conditions, missing)
+        return cls(
+            Layout.of(table),
+            tuple(View.learn(name, table, chosen, declared, missing) for name, chosen in columns.items()),
+            tuple(
+                Target.learn(name, spec, labels, labels.find(name), applicable[:, t], missing)
+                for t, (name, spec) in enumerate(specs.items())
+            ),
+            missing,
+            conditions,
+        )
+
+    @cached_property
+    def view_names(self) -> tuple[Name, ...]:
+        return tuple(view.name for view in self.views)
+
+    @cached_property
+    def target_names(self) -> tuple[Name, ...]:
+        return tuple(target.name for target in self.targets)
+
+    @cached_property
+    def heads(self) -> tuple[Head, ...]:
+        return tuple(target.head for target in self.targets)
+
+    @cached_property
+    def centres(self) -> Array:
+        """(T,) what is subtracted from each target: 0 unless it is real."""
+        return np.array([target.centre for target in self.targets])
+
+    @cached_property
+    def scales(self) -> Array:
+        """(T,) what each target is divided by: 1 unless it is real."""
+        return np.array([target.scale for target in self.targets])
+
+    def target(self, name: Name) -> Target:
+        if name not in self.target_names:
+            raise InputError(f"there is no target {show(name)}{hint(name, self.target_names)}")
+        return self.targets[self.target_names.index(name)]
+
+    def classes(self, target: Name) -> tuple[Any, ...]:
+        """A target's classes in the order of their codes: none for a real or count target."""
+        return self.target(target).classes
+
+    def match(self, X: Any) -> tuple[Table, list[Array]]:
+        """The table under the training names, and each view's columns in it, with -1 for absent ones."""
+        table = self.layout.adopt(as_table(X), self.views)
+        return table, self.layout.locate(table, self.views)
+
+    def rows(self, X: Any) -> Rows:
+        """Encode the features. A row's encoding does not depend on the other rows."""
+        table, columns = self.match(X)
+        remarks = Remarks()
+        pairs = zip(self.views, columns, strict=True)
+        encoded = [view.encode(table, own, self.missing_codes, remarks) for view, own in pairs]
+        remarks.warn()
+        return Rows(tuple(block for block, _ in encoded), np.stack([present for _, present in encoded], 1))
+
+    def labels(self, X: Any, y: Any) -> Array:
+        """(n, T) labels on X's rows, NaN where unknown or not applicable, or where y lacks a target.
+
+        With a warning, a class unseen in training counts as unknown, and a count above its cap as the cap.
+        """
+        table = as_table(X)
+        given = _label_table(table, y, self.target_names)
+        applies = self.applicable(table)[1]
+        labels = np.full((len(self.targets), len(table)), np.nan)
+        impossible = []
+        for t, target in enumerate(self.targets):
+            if (j := given.find(target.name)) >= 0:
+                labels[t], odd = target.encode(given, j, self.missing_codes)
+                if (odd := odd & applies[:, t]).any():
+                    impossible.append(given.cell(odd.argmax(), j))
+            elif strangers := [name for name in given.names if name not in self.target_names]:
+                raise InputError(f"y lacks the target {show(target.name)}{hint(target.name, strangers)}")
+        if impossible:
+            warn(
+                "classes unseen in training count as unknown, and counts above their cap as the cap: "
+                f"see {'; '.join(impossible[:5])}"
+            )
+        labels[~applies.T] = np.nan
+        return labels.T
+
+    def groups(self, X: Any, groups: Any) -> Array | None:
+        """A code from 0 for each row's group. A row whose group is missing is a group of its own."""
+        if groups is None:
+            return None
+        table = as_table(X)
+        if _is_name(groups):
+            columns = [j for key in table.sources if (j := table.find(groups, [key])) >= 0]
+            if not columns:
+                raise InputError(f"groups names {show(groups)}, which is not in X{hint(groups, table.names)}")
+        else:
+            table, columns = table.beside(groups, "groups"), [0]
+            if len(table.names) > 1:
+                raise InputError(f"groups must be one column, not {len(table.names)}")
+        members = np.full(len(table), None)
+        for j in columns:
+            codes, values = read_levels(table, j, {})
+            members[codes >= 0] = np.array(values, object)[codes[codes >= 0]]
+        codes = pd.factorize(members)[0]
+        codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
+        return codes
+
+    def applicable(self, X: Any) -> tuple[Array, Array]:
+        """(n, m) and (n, T): whether each view and each target applies to each row, as far as is known."""
+        table = self.layout.adopt(as_table(X), self.views)
+        return (
+            _applicable(table, self.view_names, self.conditions, self.missing_codes),
+            _applicable(table, self.target_names, self.conditions, self.missing_codes),
+        )
+
+    def fill(self, X: Any, mean: Sequence[Array], sd: Sequence[Array]) -> Any:
+        """X with its gaps filled, from an (n, d) Gaussian for each view's block."""
+        return completion.fill(self._gaps(X), mean, sd)
+
+    def interval(self, X: Any, mean: Sequence[Array], sd: Sequence[Array], prob: float) -> pd.DataFrame:
+        """Central intervals for the numeric columns, as columns (name, "lower") and (name, "upper")."""
+        return completion.interval(self._gaps(X), mean, sd, prob)
+
+    def decode(self, X: Any, blocks: Sequence[Array]) -> Any:
+        """X with its gaps filled by possible values, from one joint draw of every view's block."""
+        return completion.decode(self._gaps(X), blocks)
+
+    def _gaps(self, X: Any) -> list[completion.Gaps]:
+        table, columns = self.match(X)
+        applies = self.applicable(table)[0].T
+        parts = zip(self.views, columns, applies, strict=True)
+        return [completion.Gaps(table, view, own, rows, self.missing_codes) for view, own, rows in parts]
+
+
+def _is_name(groups: Any) -> bool:
+    return isinstance(groups, str | int | np.integer)
+
+
+def _applicable(
+    table: Table, names: Sequence[Name], conditions: Mapping[Name, Sequence[Condition]], missing: Codes
+) -> Array:
+    applies = np.ones((len(names), len(table)), bool)
+    for i, name in enumerate(names):
+        for condition in conditions.get(name, ()):
+            applies[i] &= ~condition.fails(table, missing)
+    return applies.T
+
+
+def _read_codes(option: Any, names: Sequence[Name]) -> dict[Name, tuple[Any, ...]]:
+    missing: dict[Name, tuple[Any, ...]] = {}
+    known = dict.fromkeys(names)
+    for pattern, codes in as_mapping(option, "missing_codes", '{"income": [77, 99]}').items():
+        for name in expand([pattern], known, "missing_codes", "X or y"):
+            missing[name] = (*missing.get(name, ()), *map(plain, as_list(codes)))
+    return missing
+
+
+def _label_table(table: Table, y: Any, names: Sequence[Name] | None) -> Table:
+    """y on X's rows. Columns without names take the targets', by position."""
+    if y is None:
+        raise InputError("PartialMultiTask requires y to be passed, but the target y is None")
+    labels = table.beside(y, "y")
+    if labels.sources[None].named or names is None or set(names) == set(labels.names):
+        return labels
+    if len(names) != len(labels.names):
+        raise InputError(f"y has {len(labels.names)} columns without names, for the targets {listing(names)}")
+    return labels.renamed({None: names})
+
+
+def _choose_targets(table: Table, y: Any, targets: Any) -> tuple[Table, dict[Name, Any]]:
+    """The labels, and what is declared for each target. One kind alone stands for every column of y."""
+    if targets is None or isinstance(targets, str):
+        labels = _label_table(table, y, None)
+        specs = dict.fromkeys(labels.names, targets)
+    else:
+        targets = as_mapping(targets, "targets", '{"diabetes": "binary"}')
+        if not targets:
+            raise InputError("targets is empty: name at least one, or pass None to use every column of y")
+        labels = _label_table(table, y, None if list(targets) == ["*"] else list(targets))
+        known = labels.sources[None].positions
+        specs = {
+            name: targets.get(name, spec)
+            for pattern, spec in targets.items()
+            for name in expand([pattern], known, "targets", "y")
+        }
+    check_limit(len(specs), MAX_TARGETS, "targets")
+    return labels, specs

@@ -1,0 +1,165 @@
+"""One table as the user holds it, read as numbers or as levels."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pmtl_bayes.arrays import Array, Block
+from pmtl_bayes.data.names import Name, plain, show
+from pmtl_bayes.errors import InputError
+
+NUMERIC = ("b", "i", "f")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A DataFrame or a numeric matrix. `ids` is None, and `named` False, where there are only positions."""
+
+    original: Any
+    data: Any
+    names: list[Name]
+    named: bool
+    ids: pd.Index | None
+
+    def __len__(self) -> int:
+        return self.data.shape[0]
+
+    @property
+    def is_frame(self) -> bool:
+        return isinstance(self.data, pd.DataFrame)
+
+    @cached_property
+    def positions(self) -> dict[Name, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return self.data.dtypes.tolist() if self.is_frame else [self.data.dtype] * len(self.names)
+
+    @cached_property
+    def kinds(self) -> Array:
+        """NumPy's letter for each column's type, with "i" for all integers."""
+        return np.array([dtype.kind.replace("u", "i") for dtype in self.dtypes], "U1")
+
+    @cached_property
+    def numeric(self) -> Array:
+        return np.isin(self.kinds, NUMERIC)
+
+    @cached_property
+    def _matrix(self) -> tuple[Block, Array]:
+        """The numeric columns in one matrix, and each column's place in it."""
+        places = np.cumsum(self.numeric) - 1
+        if not self.is_frame:
+            return self.data, places
+        frame = self.data if self.numeric.all() else self.data.take(np.flatnonzero(self.numeric), axis=1)
+        dtypes = {dtype for dtype, numeric in zip(self.dtypes, self.numeric, strict=True) if numeric}
+        if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            return frame.to_numpy(np.result_type(np.float32, *dtypes)), places
+        return frame.to_numpy(float, na_value=np.nan), places
+
+    def numbers(self, columns: Array) -> Block:
+        """Some numeric columns, as floats. The result may share memory with the user's data."""
+        matrix, places = self._matrix
+        chosen = places[columns]
+        if not (chosen[1:] - chosen[:-1] == 1).all():
+            matrix = matrix[:, chosen]
+        elif len(chosen) < matrix.shape[1]:
+            matrix = matrix[:, chosen[0] : chosen[-1] + 1]
+        return matrix.astype(np.result_type(np.float32, matrix.dtype), copy=False)
+
+    def cells(self, j: int) -> Any:
+        """One column, in its own type."""
+        if self.is_frame:
+            return self.data[self.data.columns[j]].array
+        return self.data[:, [j]].toarray()[:, 0] if sparse.issparse(self.data) else self.data[:, j]
+
+    def levels(self, j: int) -> tuple[Array, list[Any]]:
+        """One column as codes, with -1 for missing, and the distinct values that they stand for."""
+        cells = self.cells(j)
+        try:
+            codes, values = pd.factorize(cells)
+        except (TypeError, NotImplementedError):
+            raise InputError(
+                f"column {show(self.names[j])} holds lists or the like, not single values"
+            ) from None
+        return codes, [plain(value) for value in values.tolist()]
+
+
+def is_polars(data: Any) -> bool:
+    return type(data).__module__.startswith("polars.")
+
+
+def as_source(original: Any, what: str, *, column: bool = False) -> Source:
+    """Read a table of any supported kind. With `column`, a 1-d array is one column."""
+    data = _from_polars(original) if is_polars(original) else original
+    if hasattr(data, "obs_names") and hasattr(data, "var_names"):  # AnnData
+        source = Source(original, _matrix(data.X, what, False), list(data.var_names), True, data.obs_names)
+    elif isinstance(data, pd.DataFrame) or (column and isinstance(data, pd.Series)):
+        named = data.ndim == 2 or data.name not in (None, "")
+        frame = data if data.ndim == 2 else data.to_frame()
+        names = frame.columns.tolist() if named else [0]
+        ids = None if is_polars(original) else frame.index
+        source = Source(original, _sparse_or_same(frame), names, named, ids)
+    else:
+        matrix = _matrix(data, what, column)
+        source = Source(original, matrix, list(range(matrix.shape[1])), False, None)
+    for size, unit in zip(source.data.shape, ("sample(s)", "feature(s)"), strict=True):
+        if not size and not (column and unit == "sample(s)"):
+            raise InputError(
+                f"{what} has 0 {unit} (shape={source.data.shape}) while a minimum of 1 is required."
+            )
+    if len(source.positions) < len(source.names):
+        raise InputError(
+            f"{what} has several columns named {show(Counter(source.names).most_common(1)[0][0])}"
+        )
+    return source
+
+
+def _from_polars(data: Any) -> pd.DataFrame | pd.Series:
+    """Polars as pandas, where integers and booleans with nulls stay what they are."""
+    if not hasattr(data, "to_pandas"):
+        raise InputError(f"a Polars {type(data).__name__} cannot be read: collect it into a DataFrame first")
+    nullable = {"Int": "Int64", "UIn": "UInt64", "Boo": "boolean"}
+    if not hasattr(data, "columns"):
+        return _from_polars(data.to_frame()).iloc[:, 0]
+    wanted = {c.name: nullable.get(str(c.dtype)[:3]) for c in data.get_columns() if c.null_count()}
+    return data.to_pandas().astype({name: dtype for name, dtype in wanted.items() if dtype})
+
+
+def _sparse_or_same(frame: pd.DataFrame) -> pd.DataFrame | sparse.csr_array:
+    dtypes = frame.dtypes.tolist()
+    if dtypes and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
+        return sparse.csr_array(frame.sparse.to_coo())
+    return frame
+
+
+def _matrix(data: Any, what: str, column: bool) -> Any:
+    """A numeric matrix, or a DataFrame if the array holds anything but numbers."""
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    if not sparse.issparse(data):
+        try:
+            array = np.asarray(data)
+        except ValueError:
+            raise InputError(f"the rows of {what} differ in length") from None
+        data = np.asarray(data, object) if array.dtype.kind in "US" else array
+    if data.ndim == 1 and column:
+        data = data.reshape(-1, 1)
+    if data.ndim == 0:
+        raise InputError(f"{what} must be a table or an array, not {type(data.item()).__name__}")
+    if data.ndim != 2:
+        raise InputError(f"{what} must have rows and columns, but is {data.ndim}-d. Reshape your data to 2-d")
+    if data.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {what} must hold real numbers")
+    if sparse.issparse(data):
+        data = sparse.csr_array(data)
+        if not data.has_canonical_format:
+            data = data.copy()
+            data.sum_duplicates()
+        return data
+    return data if data.dtype.kind in "buif" else pd.DataFrame(data).infer_objects()

@@ -1,0 +1,188 @@
+"""Targets: their kinds and classes, and their labels as numbers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from pmtl_bayes.arrays import Array, Head, Kind, Record
+from pmtl_bayes.data.categories import in_order
+from pmtl_bayes.data.cells import NO_INFINITY, Codes, positions_in, read_dense, read_levels, refuse_cells
+from pmtl_bayes.data.limits import MAX_CLASSES, check_limit
+from pmtl_bayes.data.names import Name, as_list, hint, listing, plain, show
+from pmtl_bayes.data.tables import Table
+from pmtl_bayes.errors import InputError
+
+KINDS = get_args(Kind.__value__)
+PAIRS = (("no", "yes"), ("n", "y"), ("false", "true"), ("negative", "positive"), ("0", "1"))
+
+
+@dataclass(frozen=True)
+class Target(Record):
+    """One target. A real one is modelled as (y - centre) / scale."""
+
+    name: Name
+    kind: Kind
+    classes: tuple[Any, ...] = ()
+    dtype: str = "float64"  # of the user's labels, with "ordered" for ordered categories
+    centre: float = 0.0
+    scale: float = 1.0
+    cap: float = float("inf")
+
+    @property
+    def head(self) -> Head:
+        """A model is always given two classes at least, even if only one has a name."""
+        return Head(self.kind, max(2, len(self.classes)) if self.classes else 0, self.cap)
+
+    @classmethod
+    def learn(cls, name: Name, spec: Any, y: Table, j: int, applies: Array, missing: Codes) -> "Target":
+        """Fit to the rows of column `j` that the target applies to, given what the user declared."""
+        kind, order, cap = _declared(name, spec)
+        if kind not in ("real", "count"):
+            codes, values = read_levels(y, j, missing)
+            if not applies.all():
+                values = [values[k] for k in np.unique(codes[applies]) if k >= 0]
+            _require_labels(name, len(values))
+            if infinite := [value for value in values if value in (np.inf, -np.inf)]:
+                _numbers(y, j, {name: tuple(set(values) - set(infinite))}, "real")
+            kind = kind or _infer(name, values, y.dtype(j))
+        if kind not in ("real", "count"):
+            classes = _classes(name, kind, order, values, y.dtype(j))
+            if strays := [v for v, k in zip(values, positions_in(values, classes), strict=False) if k < 0]:
+                row = (codes == read_levels(y, j, missing)[1].index(strays[0])).argmax()
+                raise InputError(
+                    f"{y.cell(row, j)} holds {show(strays[0])}, which is not among {listing(classes)}"
+                )
+            return cls(name, kind, classes, _dtype_name(y.dtype(j), classes, values))
+        cells = np.where(applies, _numbers(y, j, missing, kind), np.nan)
+        known = cells[~np.isnan(cells)]
+        _require_labels(name, len(known))
+        if kind == "real":
+            spread = float(known.std()) if known.min() < known.max() else 1.0
+            return cls(name, "real", centre=float(known.mean()), scale=spread)
+        if cap is not None:
+            refuse_cells(y, j, cells, cells > cap, f"that is above the cap of {cap:g}")
+        return cls(name, "count", cap=_evident_cap(known) if cap is None else float(cap))
+
+    def encode(self, y: Table, j: int, missing: Codes) -> tuple[Array, Array]:
+        """The labels as numbers, and the rows whose label the model gives no probability."""
+        if self.classes:
+            codes, values = read_levels(y, j, missing)
+            positions = positions_in(values, self.classes)
+            labels = np.where(positions < 0, np.nan, positions)[codes]
+            return labels, np.isnan(labels) & (codes >= 0)
+        cells = _numbers(y, j, missing, self.kind)
+        return (np.minimum(cells, self.cap) - self.centre) / self.scale, cells > self.cap
+
+
+def _require_labels(name: Name, count: int) -> None:
+    if not count:
+        raise InputError(f"target {show(name)} has no label: it is missing (NaN) in every row it applies to")
+
+
+def _declared(name: Name, spec: Any) -> tuple[Any, tuple[Any, ...] | None, float | None]:
+    """The kind, the order of the classes and the cap, each None if it is not given."""
+    if not isinstance(spec, Mapping):
+        spec = {"kind": spec} if spec is None or isinstance(spec, str) else {"order": spec}
+    owner = f"target {show(name)}"
+    for option in spec.keys() - {"kind", "order", "cap"}:
+        raise InputError(
+            f"{owner} has the unknown option {show(option)}; the options are kind, order and cap"
+        )
+    order, cap = spec.get("order"), spec.get("cap")
+    kind = spec.get("kind") or ("ordinal" if order is not None else "count" if cap is not None else None)
+    if kind is not None and kind not in KINDS:
+        raise InputError(
+            f"{owner} has the kind {show(kind)}, which is not one of {listing(KINDS)}{hint(kind, KINDS)}"
+        )
+    if cap is not None and (
+        kind != "count" or isinstance(plain(cap), str) or not cap >= 1 or cap != np.floor(cap)
+    ):
+        raise InputError(f"{owner} has the cap {show(cap)}, but a cap is a whole number above 0, for a count")
+    if order is not None:
+        order = tuple(plain(value) for value in as_list(order))
+        if kind in ("real", "count") or len(set(order)) < max(2, len(order)):
+            raise InputError(
+                f"the order of {owner} must list two or more classes of a discrete target, once each"
+            )
+    return kind, order, cap
+
+
+def _infer(name: Name, values: list[Any], dtype: Any) -> Kind:
+    declared = isinstance(dtype, pd.CategoricalDtype)
+    if declared and dtype.ordered and len(dtype.categories) > 2:
+        return "ordinal"
+    if any(isinstance(value, float) and not value.is_integer() for value in values) and not declared:
+        return "real"
+    if len(values) == 2 or (len(values) == 1 and len(_pair(values[0])) == 2):
+        return "binary"
+    if declared:
+        return "binary" if len(dtype.categories) == 2 else "categorical"
+    if len(values) > 2 and all(isinstance(v, str) and not v.lstrip("-")[:1].isdigit() for v in values):
+        return "categorical"
+    raise InputError(
+        f"the kind of target {show(name)}, with the values {listing(in_order(values))}, is in doubt: "
+        f"declare it in targets as one of {listing(KINDS)}"
+    )
+
+
+def _classes(name: Name, kind: Kind, order: Any, values: list[Any], dtype: Any) -> tuple[Any, ...]:
+    if order is not None:  # in the labels' own spelling, where they have one
+        classes = tuple(
+            values[k] if k >= 0 else v for v, k in zip(order, positions_in(order, values), strict=False)
+        )
+    elif isinstance(dtype, pd.CategoricalDtype):
+        classes = tuple(plain(value) for value in dtype.categories.tolist())
+        if kind == "binary" and len(classes) != 2:
+            classes = _pair(values[0]) if len(values) == 1 else tuple(c for c in classes if c in values)
+        classes = classes if dtype.ordered else in_order(classes)
+    else:
+        classes = _pair(values[0]) if kind == "binary" and len(values) == 1 else in_order(values)
+    unordered = order is None and not getattr(dtype, "ordered", False)
+    if kind == "ordinal" and unordered and any(isinstance(value, str) for value in classes):
+        raise InputError(
+            f"ordinal target {show(name)} needs its order: list {listing(classes)} from low to high"
+        )
+    if kind == "binary" and len(classes) > 2:
+        raise InputError(f"binary target {show(name)} has {len(classes):,} classes: {listing(classes)}")
+    check_limit(
+        len(classes), MAX_CLASSES, f"classes of target {show(name)}", "is it an id, or a real number?"
+    )
+    return classes
+
+
+def _pair(value: Any) -> tuple[Any, ...]:
+    """Both classes of a binary target of which one was seen, if the other is evident."""
+    if not isinstance(value, str):
+        pair = (-1, 1) if value == -1 else (0, 1)
+        return tuple(map(type(value), pair)) if value in pair else (value,)
+    spelt = ((case(no), case(yes)) for no, yes in PAIRS for case in (str.lower, str.title, str.upper))
+    return next((pair for pair in spelt if value in pair), (value,))
+
+
+def _dtype_name(dtype: Any, classes: Sequence[Any], values: Sequence[Any]) -> str:
+    """The name of a type that holds all the classes, which is the labels' own if possible."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return "ordered" if dtype.ordered else "category"
+    own = dtype.kind in "biuf" or isinstance(dtype, pd.StringDtype)
+    if own and not isinstance(dtype, pd.SparseDtype) and {type(c) for c in classes} == {type(values[0])}:
+        return str(dtype)
+    return "object"
+
+
+def _numbers(y: Table, j: int, missing: Codes, kind: str) -> Array:
+    cells = read_dense(y, np.array([j]), missing)[:, 0].astype(float)
+    refuse_cells(y, j, cells, np.isinf(cells), NO_INFINITY)
+    if kind == "count":
+        refuse_cells(y, j, cells, cells < 0, "a count cannot be negative")
+        refuse_cells(y, j, cells, cells > np.floor(cells), 'a count is a whole number; is the target "real"?')
+    return cells
+
+
+def _evident_cap(labels: Array) -> float:
+    """The largest count, if it is more common than the next by three standard errors, and else infinity."""
+    values, times = np.unique(labels, return_counts=True)
+    piled = len(values) > 2 and times[-1] - times[-2] > 3 * np.sqrt(times[-1] + times[-2])
+    return float(values[-1]) if piled else np.inf
