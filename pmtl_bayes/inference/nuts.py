@@ -1,0 +1,141 @@
+"""The No-U-Turn sampler, on NumPyro's trajectories, with a warm-up that all the chains share."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy, velocity_verlet
+
+from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.errors import FitError
+from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.metric import Metric, from_curvature, refined
+from pmtl_bayes.progress import track
+
+LEG = 25  # transitions per compiled call
+STATS = ("diverging", "energy", "lp", "n_steps", "tree_depth", "acceptance_rate", "step_size")
+
+
+@partial(jax.jit, static_argnums=0)
+def _gradient(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor]:
+    return jax.value_and_grad(density.potential)(flat, data)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _leg(
+    density: Density, depth: int, data: Any, metric: Metric, chain: Any, tuning: Tensor, seed: Tensor
+) -> dict[str, Tensor]:
+    """`LEG` transitions from `chain`: a position, its potential and its gradient.
+
+    `tuning` is the log step size, the gain with which it follows the acceptance rate, and that rate's aim.
+    """
+    origin, value, slope = chain
+    log_step, gain, aim = tuning
+    mass = jnp.ones_like(origin)
+    _, leapfrog = velocity_verlet(
+        lambda white: density.potential(origin + metric.colour(white), data), euclidean_kinetic_energy
+    )
+
+    def transition(carry: Any, key: Tensor) -> tuple[Any, dict[str, Tensor]]:
+        state, log_step = carry
+        kick, turn = jax.random.split(key)
+        state = state._replace(r=jax.random.normal(kick, origin.shape, origin.dtype))
+        step = jnp.exp(log_step)
+        tree = build_tree(leapfrog, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (depth, depth))
+        acceptance = tree.sum_accept_probs / tree.num_proposals
+        state = IntegratorState(tree.z_proposal, state.r, tree.z_proposal_pe, tree.z_proposal_grad)
+        found = {
+            "white": state.z,
+            "slope": state.z_grad,
+            "diverging": tree.diverging,
+            "energy": tree.z_proposal_energy,
+            "lp": -tree.z_proposal_pe,
+            "n_steps": tree.num_proposals,
+            "tree_depth": tree.depth,
+            "acceptance_rate": acceptance,
+            "step_size": step,
+        }
+        return (state, log_step + gain * (acceptance - aim)), found
+
+    rest = jnp.zeros_like(origin)
+    (slope,) = jax.linear_transpose(metric.colour, rest)(slope)
+    keys = jax.random.split(jax.random.key(seed), LEG)
+    _, found = jax.lax.scan(transition, (IntegratorState(rest, rest, value, slope), log_step), keys)
+    return found | {"flat": origin + metric.colour(found["white"])}
+
+
+def fit_nuts(
+    density: Density,
+    data: Any,
+    start: Array,
+    rng: np.random.Generator,
+    *,
+    draws: int = 500,
+    chains: int = 4,
+    warmup: int = 300,
+    acceptance: float = 0.9,
+    max_depth: int = 8,
+    progress: bool = False,
+) -> Posterior:
+    """Sample `draws` per chain, from around `start`, which should be in the bulk: a variational mean.
+
+    The metric is refined after a third and after two thirds of the warm-up. The chains run in threads, and
+    the result does not depend on how many cores there are.
+    """
+    data, real = jax.device_put(data), start.dtype
+
+    def evaluate(flat: Array) -> tuple[Array, Array]:
+        return jax.device_get(_gradient(density, flat.astype(real), data))
+
+    def placed(metric: Metric) -> Metric:
+        return jax.device_put(Metric(*(part.astype(real) for part in metric)))
+
+    if not all(np.isfinite(part).all() for part in evaluate(start)):
+        raise FitError(f"The sampler cannot start: {density.blame(start, data)}.")
+    metric = from_curvature(lambda flat: evaluate(flat)[1], start)
+    scattered = start + np.minimum(metric.scale, 1) * rng.standard_normal((chains, density.size))
+    points = [flat.astype(real) if np.isfinite(evaluate(flat)[0]) else start for flat in scattered]
+
+    third = max(round(warmup / 3 / LEG), 2)
+    log_step, on_device, legs = np.log(0.5 * density.size**-0.25), placed(metric), []
+    # Traced here, once: NumPyro's handlers are not safe in threads.
+    example = (start, *evaluate(start)), np.zeros(3, real), np.uint32(0)
+    advance = _leg.lower(density, max_depth, data, on_device, *example).compile()
+    precise = jax.config.jax_enable_x64
+
+    def run(chain: Any, tuning: Array, seed: np.uint32) -> dict[str, Array]:
+        with jax.enable_x64(precise):
+            return jax.device_get(advance(data, on_device, chain, tuning, seed))
+
+    with ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
+        for leg in track(range(3 * third + -(-draws // LEG)), "nuts", progress):
+            gain = 0.0 if leg >= 3 * third else 0.6 / (1 + 2 * (leg % third))
+            tuning = np.array([log_step, gain, acceptance], real)
+            states = [(flat, *evaluate(flat)) for flat in points]
+            seeds = rng.integers(2**32, size=chains, dtype=np.uint32)
+            found = jax.tree.map(
+                lambda *each: np.stack(each), *pool.map(run, states, [tuning] * chains, seeds)
+            )
+            points = list(found["flat"][:, -1])
+            if gain:
+                log_step = np.log(found["step_size"][:, LEG // 2 :]).mean()
+            legs.append(found if gain else {name: found[name] for name in ("flat", *STATS)})
+            if leg + 1 in (third, 2 * third):
+                settled = legs[1:] if leg < third else legs
+                flat, slopes = (
+                    _joined(settled, name).reshape(-1, density.size) for name in ("flat", "slope")
+                )
+                metric = refined(metric, metric.whiten(flat - start), slopes)
+                on_device = placed(metric)
+            if leg + 1 in (third, 2 * third, 3 * third):
+                legs.clear()
+    stats = {name: _joined(legs, name)[:, :draws] for name in STATS}
+    return density.posterior("nuts", _joined(legs, "flat")[:, :draws], data, stats)
+
+
+def _joined(legs: list[dict[str, Array]], name: str) -> Array:
+    return np.concatenate([leg[name] for leg in legs], axis=1)

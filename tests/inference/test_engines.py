@@ -1,0 +1,119 @@
+"""Every generic engine, against answers known in closed form."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+from pmtl_bayes.errors import FitError
+from pmtl_bayes.inference import metric
+from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.map import fit_map
+from pmtl_bayes.inference.nuts import STATS, fit_nuts
+from pmtl_bayes.inference.svi import fit_svi
+
+TRACES = []
+
+
+def conjugate(spec, data):
+    """A regression with known noise, and a Poisson rate."""
+    TRACES.append(spec)
+    weights = numpyro.sample("weights", dist.Normal(0, 1).expand([4]).to_event())
+    rate = numpyro.sample("rate", dist.Gamma(2.0, 1.0))
+    numpyro.deterministic("total", weights.sum())
+    numpyro.sample("y", dist.Normal(data["x"] @ weights, 1), obs=data["y"])
+    numpyro.sample("counts", dist.Poisson(rate), obs=data["counts"])
+
+
+rng = np.random.default_rng(0)
+X = (rng.normal(size=(40, 4)) + rng.normal(size=(40, 1))) * [0.3, 1, 1, 5]
+DATA = {"x": X, "y": X @ [1, -1, 0.5, 0] + rng.normal(size=40), "counts": rng.poisson(3, 10)}
+PRECISION = X.T @ X + np.eye(4)
+COVARIANCE = np.linalg.inv(PRECISION)
+MEAN, SD = COVARIANCE @ X.T @ DATA["y"], np.sqrt(np.diag(COVARIANCE))
+RATE = stats.gamma(2 + DATA["counts"].sum(), scale=1 / 11)
+
+ENGINES = {
+    "map": lambda density, data, rng: fit_map(density, [data], density.flatten()),
+    "svi": lambda density, data, rng: fit_svi(density, [data], density.flatten(), rng, draws=2000),
+    "nuts": lambda density, data, rng: fit_nuts(density, data, density.flatten(), rng, draws=990),
+}
+
+
+def fit(engine, data=DATA, seed=0):
+    return ENGINES[engine](Density.of(conjugate, None, data), data, np.random.default_rng(seed))
+
+
+def test_the_potential_is_the_log_joint_with_its_jacobian():
+    density = Density.of(conjugate, None, DATA)
+    flat = density.flatten({"weights": MEAN, "rate": np.log(2.5)})
+    joint = (
+        stats.norm.logpdf(MEAN).sum()
+        + stats.gamma(2).logpdf(2.5)
+        + stats.norm(X @ MEAN).logpdf(DATA["y"]).sum()
+        + stats.poisson(2.5).logpmf(DATA["counts"]).sum()
+    )
+    assert density.potential(flat, DATA, jacobian=False) == pytest.approx(-joint, rel=1e-5)
+    assert density.potential(flat, DATA) == pytest.approx(-joint - np.log(2.5), rel=1e-5)
+
+
+def test_map_finds_the_constrained_mode():
+    found = fit("map")
+    np.testing.assert_allclose(found.samples["weights"][0, 0], MEAN, atol=5e-3)
+    assert found.samples["rate"].item() == pytest.approx(RATE.mean() - 1 / 11, abs=5e-3)
+    assert found.stats["converged"]
+
+
+def test_svi_finds_the_mean_field_optimum():
+    found = fit("svi")
+    weights = found.samples["weights"][0]
+    assert (np.abs(weights.mean(0) - MEAN) < 0.5 * SD).all()
+    np.testing.assert_allclose(weights.std(0), np.diag(PRECISION) ** -0.5, rtol=0.3)
+    assert found.samples["rate"].mean() == pytest.approx(RATE.mean(), abs=0.4 * RATE.std())
+    assert found.stats["converged"]
+
+
+def test_nuts_draws_the_exact_posterior():
+    found = fit("nuts")
+    weights = found.samples["weights"].reshape(-1, 4)
+    error = 4 / np.sqrt(len(weights) / 2)  # four standard errors, if half of the draws are effective
+    assert (np.abs(weights.mean(0) - MEAN) < error * SD).all()
+    np.testing.assert_allclose(np.cov(weights.T / SD[:, None]), COVARIANCE / np.outer(SD, SD), atol=2 * error)
+    assert stats.kstest(found.samples["rate"][:, ::5].ravel(), RATE.cdf).pvalue > 0.001
+    np.testing.assert_allclose(found.samples["total"], found.samples["weights"].sum(-1), atol=1e-5)
+    assert {name: value.shape for name, value in found.stats.items()} == dict.fromkeys(STATS, (4, 990))
+    assert not found.stats["diverging"].any()
+    assert found.stats["acceptance_rate"].mean() == pytest.approx(0.9, abs=0.05)
+    assert found.stats["n_steps"].mean() < 10  # the metric has undone the scales and the correlations
+
+
+@pytest.mark.parametrize("engine", ["svi", "nuts"])
+def test_a_seed_fixes_the_draws_and_a_second_fit_compiles_nothing(engine):
+    first = fit(engine).samples["weights"]
+    TRACES.clear()
+    np.testing.assert_array_equal(fit(engine).samples["weights"], first)
+    assert len(TRACES) == 1  # finding the sites
+    assert not np.array_equal(fit(engine, seed=1).samples["weights"], first)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_density_that_is_not_finite_names_its_site(engine):
+    with pytest.raises(FitError, match="density of y is not finite"):
+        fit(engine, DATA | {"y": np.full(40, 1e30)})
+
+
+def test_thinning_keeps_antithetic_pairs_from_every_chain():
+    kept = Posterior("svi", {"a": np.arange(400).reshape(4, 100)}).thinned(8)["a"]
+    assert list(kept) == [0, 1, 100, 101, 200, 201, 300, 301]
+
+
+def test_the_metric_recovers_a_normal_from_curvature_or_from_draws():
+    rng = np.random.default_rng(1)
+    draws = rng.multivariate_normal(np.zeros(4), COVARIANCE, 3000)
+    rough = metric.Metric.diagonal(SD)
+    exact = metric.from_curvature(lambda point: PRECISION @ point, MEAN)
+    for found in exact, metric.refined(rough, draws / SD, draws @ PRECISION * SD):
+        factor = found.colour(np.eye(4))
+        np.testing.assert_allclose(factor @ PRECISION @ factor.T, np.eye(4), atol=0.02)
+        np.testing.assert_allclose(found.whiten(factor), np.eye(4), atol=1e-9)
