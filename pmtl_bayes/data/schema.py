@@ -96,6 +96,16 @@ class Schema(Record):
         """(T,) what each target is divided by: 1 unless it is real."""
         return np.array([target.scale for target in self.targets])
 
+    @cached_property
+    def class_columns(self) -> pd.MultiIndex:
+        """(target, class) for the discrete targets."""
+        discrete = [target for target in self.targets if target.classes]
+        classes = [label for target in discrete for label in target.classes]
+        codes, labels = pd.factorize(np.array(classes, object))
+        names = pd.Index([target.name for target in discrete], tupleize_cols=False)
+        owners = np.repeat(np.arange(len(discrete)), [len(target.classes) for target in discrete])
+        return pd.MultiIndex([names, pd.Index(labels.tolist())], [owners, codes])
+
     def target(self, name: Name) -> Target:
         if name not in self.target_names:
             raise InputError(f"there is no target {show(name)}{hint(name, self.target_names)}")

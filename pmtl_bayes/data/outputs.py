@@ -1,0 +1,129 @@
+"""The models' arrays as the user's frames, in their own names, labels, types and units.
+
+Each function takes the schema, the table that was predicted, and arrays on the models' scale: class codes,
+standardised real targets, and counts. A target is NaN in the rows that it does not apply to.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pmtl_bayes.arrays import Array
+from pmtl_bayes.data.completion import bounds_frame
+from pmtl_bayes.data.names import Name
+from pmtl_bayes.data.schema import Schema
+from pmtl_bayes.data.tables import as_table
+from pmtl_bayes.data.targets import Target
+from pmtl_bayes.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray
+
+type ByTarget = Sequence[Array] | Mapping[int, Array]  # indexed by the target's position
+
+
+def predict(schema: Schema, X: Any, values: ByTarget) -> pd.DataFrame:
+    """The most probable class, or the mean, from (n, classes) probabilities or (n,) means."""
+    index, applies = _rows(schema, X)
+    columns = {}
+    for t, target in enumerate(schema.targets):
+        if target.classes:
+            codes = np.asarray(values[t])[:, : len(target.classes)].argmax(1)
+            labels = _labels(target, np.where(applies[:, t], codes, -1))
+            columns[t] = pd.Series(labels, index, object) if labels.dtype == object else labels
+        else:
+            columns[t] = _units(target, values[t], applies[:, t])
+    frame = pd.DataFrame(columns, index)
+    frame.columns = pd.Index(schema.target_names)
+    return frame
+
+
+def predict_proba(schema: Schema, X: Any, probabilities: ByTarget) -> pd.DataFrame:
+    """Columns (target, class), from (n, classes) probabilities. Padding past a target's classes is dropped."""
+    index, applies = _rows(schema, X)
+    discrete = [t for t, target in enumerate(schema.targets) if target.classes]
+    if not discrete:
+        raise InputError("no target is binary, categorical or ordinal; use predict or predict_interval")
+    widths = [len(schema.targets[t].classes) for t in discrete]
+    parts = [np.asarray(probabilities[t])[:, :k].T for t, k in zip(discrete, widths, strict=True)]
+    # A lone class is certain: the other one that the model was given has no name.
+    cells = np.concatenate([part if len(part) > 1 else np.ones_like(part) for part in parts], dtype=float)
+    if not applies.all():
+        cells[~applies.T[np.repeat(discrete, widths)]] = np.nan
+    return pd.DataFrame(cells.T, index, schema.class_columns.copy(), copy=False)
+
+
+def predict_interval(schema: Schema, X: Any, lower: ByTarget, upper: ByTarget) -> pd.DataFrame:
+    """Columns (target, "lower") and (target, "upper") for the real and count targets, from (n,) ends."""
+    index, applies = _rows(schema, X)
+    numeric = {t: target for t, target in enumerate(schema.targets) if not target.classes}
+    if not numeric:
+        raise InputError("no target is real or a count; use predict_proba")
+    ends = [_units(target, np.stack([lower[t], upper[t]]), applies[:, t]) for t, target in numeric.items()]
+    return bounds_frame([target.name for target in numeric.values()], ends, index)
+
+
+def sample(schema: Schema, X: Any, draws: Array) -> "xarray.Dataset":
+    """A variable per target, over the dimensions draw and row, from (S, n, T) draws.
+
+    Variables are named by `variable_names`, and keep the target's own name in the attribute `target`.
+    """
+    import xarray
+
+    index, applies = _rows(schema, X)
+    variables = {}
+    names = variable_names(schema.target_names, ("draw", "row"))
+    for t, (name, target) in enumerate(zip(names, schema.targets, strict=True)):
+        if target.classes:
+            values = _classes(target)[np.minimum(draws[..., t].astype(int), len(target.classes) - 1)]
+            if not applies[:, t].all():
+                values = np.where(
+                    applies[:, t], values.astype(object) if values.dtype == bool else values, np.nan
+                )
+        else:
+            values = _units(target, draws[..., t], applies[:, t])
+        variables[name] = xarray.Variable(("draw", "row"), values, {"target": target.name})
+    return xarray.Dataset(variables, {"draw": np.arange(len(draws)), "row": index.to_flat_index().to_numpy()})
+
+
+def variable_names(names: Sequence[Name], reserved: Sequence[str]) -> list[Name]:
+    """Names that xarray and ArviZ accept: "_" stands for a slash, and is added to a name that is taken."""
+    taken = {*names, *reserved}
+    safe = []
+    for name in names:
+        if isinstance(name, str) and ("/" in name or name in reserved):
+            name = name.replace("/", "_")
+            while name in taken:
+                name += "_"
+            taken.add(name)
+        safe.append(name)
+    return safe
+
+
+def _rows(schema: Schema, X: Any) -> tuple[pd.Index, Array]:
+    table = as_table(X)
+    return table.index, schema.applicable(table)[1]
+
+
+def _units(target: Target, values: Array, applies: Array) -> Array:
+    return np.where(applies, np.asarray(values, float) * target.scale + target.centre, np.nan)
+
+
+def _classes(target: Target) -> Array:
+    alike = len({type(label) for label in target.classes}) == 1 and not isinstance(target.classes[0], str)
+    return np.array(target.classes, None if alike else object)
+
+
+def _labels(target: Target, codes: Array) -> Any:
+    """Classes in the type of the user's labels, or in its nullable form if a code is -1."""
+    if target.dtype in ("category", "ordered"):
+        return pd.Categorical.from_codes(codes, list(target.classes), ordered=target.dtype == "ordered")
+    dtype = pd.api.types.pandas_dtype(target.dtype)
+    if isinstance(dtype, np.dtype):
+        classes = np.array(target.classes, dtype)
+        if dtype.kind in "fO" or (codes >= 0).all():
+            return pd.api.extensions.take(classes, codes, allow_fill=True)
+        return pd.array(classes).take(codes, allow_fill=True)
+    return pd.array(list(target.classes), dtype).take(codes, allow_fill=True)
