@@ -14,6 +14,8 @@ from pmtl_bayes.errors import InputError
 
 type Codes = Mapping[Name, tuple[Any, ...]]  # the values that mean "missing", by column
 
+NO_INFINITY = "infinity cannot be used; a missing value is NaN"
+
 
 def as_number(value: Any) -> float | None:
     """The number that a value is or spells, if any."""
@@ -30,7 +32,7 @@ def label_key(value: Any) -> Any:
 
 
 def positions_in(values: Sequence[Any], known: Sequence[Any]) -> Array:
-    """The position of each value among the known ones, or -1. A last -1 is added, for missing cells' codes."""
+    """Each value's position among the known ones, or -1, and a last -1 for the code of missing cells."""
     exact = {value: k for k, value in enumerate(known)}
     alike = {} if all(v in exact for v in values) else {label_key(v): k for k, v in enumerate(known)}
     return np.array([exact[v] if v in exact else alike.get(label_key(v), -1) for v in values] + [-1])
@@ -93,17 +95,15 @@ def extremes(table: Table, columns: Array, cells: Array) -> tuple[Array, Array]:
     return low, high
 
 
-NO_INFINITY = "infinity cannot be used; a missing value is NaN"
-
-
 def _parse(table: Table, j: int, missing: Codes) -> Array:
     codes, values = read_levels(table, j, missing)
     numbers = [as_number(value) for value in values]
     if None in numbers:
         text = numbers.index(None)
+        place = table.cell((codes == text).argmax(), j)
         raise InputError(
-            f"{table.cell((codes == text).argmax(), j)} holds the text {show(values[text])} where a number is "
-            "expected; correct it, list it in missing_codes, or declare the column categorical"
+            f"{place} holds the text {show(values[text])} where a number is expected; "
+            "correct it, list it in missing_codes, or declare the column categorical"
         )
     return np.array([*numbers, np.nan])[codes]
 

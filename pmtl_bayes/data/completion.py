@@ -114,8 +114,8 @@ def interval(views: Sequence[Gaps], mean: Sequence[Array], sd: Sequence[Array], 
         )
         both[:, ~gaps.applies] = np.nan
         both = np.where(np.isnan(gaps.observed), both, gaps.observed)
-        for i, k in enumerate(view.numeric):
-            column = gaps.key(k), view.columns[k]
+        for i in np.flatnonzero(support.kinds != "b"):
+            column = gaps.key(view.numeric[i]), view.columns[view.numeric[i]]
             earlier = ends.get(column)
             ends[column] = (
                 both[..., i] if earlier is None else np.where(np.isnan(earlier), both[..., i], earlier)

@@ -1,15 +1,16 @@
 """Which columns make up each view: chosen from the training table, and found again in new ones."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.data.limits import MAX_COLUMNS, check_limit
-from pmtl_bayes.data.names import Name, as_list, as_mapping, expand, hint, nearest, show
+from pmtl_bayes.data.names import Name, as_list, as_mapping, expand, hint, listing, nearest, show
 from pmtl_bayes.data.tables import Table
 from pmtl_bayes.data.views import View
 from pmtl_bayes.errors import InputError
@@ -53,7 +54,7 @@ def _only_column(table: Table, view: Name, name: Name) -> int:
     holders = [key for key, source in table.sources.items() if name in source.positions]
     if view not in holders and len(holders) > 1:
         raise InputError(
-            f"view {show(view)} names {show(name)}, which is in both {show(holders[0])} and {show(holders[1])}; "
+            f"view {show(view)} names {show(name)}, which is in the tables {listing(holders)}; "
             "name the view after its table"
         )
     return table.find(name, [view, *holders])
@@ -72,61 +73,55 @@ class Layout(Record):
         return cls(columns, tuple(key for key, source in table.sources.items() if not source.named))
 
     @cached_property
-    def known(self) -> set[Name]:
+    def names(self) -> set[Name]:
         return {name for names in self.columns.values() for name in names}
 
     def adopt(self, table: Table, views: Sequence[View]) -> Table:
         """The table under the training names, which go by position where either side has none."""
-        expected: Mapping[Name, Sequence[Name]] = {view.name: view.columns for view in views} | self.columns
+        expected = {view.name: view.columns for view in views} | self.columns
         if not table.is_dict and None not in self.columns:
             self._require_distinct(table)
         renamed = {}
         for key, source in table.sources.items():
-            by_position = not source.named or (
-                key in self.unnamed and not self.known.issuperset(source.names)
-            )
-            if by_position and key in expected:
-                if len(source.names) != len(expected[key]):
-                    raise InputError(
-                        f"{'X' if key is None else f'table {show(key)}'} has {len(source.names)} features, but "
-                        f"PartialMultiTask is expecting {len(expected[key])} features as input"
-                    )
-                if source.names != list(expected[key]):
-                    renamed[key] = expected[key]
+            if source.named and (key not in self.unnamed or self.names.issuperset(source.names)):
+                continue
+            if key not in expected:
+                raise InputError(_unknown(key, expected))
+            if len(source.names) != len(expected[key]):
+                what = "X" if key is None else f"table {show(key)}"
+                raise InputError(
+                    f"{what} has {len(source.names)} features, but PartialMultiTask is expecting "
+                    f"{len(expected[key])} features as input"
+                )
+            if tuple(source.names) != expected[key]:
+                renamed[key] = expected[key]
         return table.renamed(renamed)
 
     def _require_distinct(self, table: Table) -> None:
         """One wide table can stand for a dict only if names tell the dict's tables apart."""
-        sets = [set(names) for names in self.columns.values()]
-        nested = any(a <= b for i, a in enumerate(sets) for j, b in enumerate(sets) if i != j)
+        nested = any(a <= b for a, b in permutations(map(set, self.columns.values()), 2))
         if nested or not table.sources[None].named:
-            raise InputError(
-                f"X must be a dict of tables, as in training: {', '.join(map(show, self.columns))}"
-            )
+            raise InputError(f"X must be a dict of the tables {listing(list(self.columns))}, as in training")
 
     def locate(self, table: Table, views: Sequence[View]) -> list[Array]:
-        """Each view's columns in an adopted table. A view is there in full, or absent and numbered -1."""
+        """Each view's columns in an adopted table, with -1 for those of an absent view.
+
+        A view is absent if it has no column there, other than those that it shares with other views.
+        """
         found = [self._find(table, view) for view in views]
-        absent = [i for i, columns in enumerate(found) if columns.min() < 0]
-        if not absent:
+        every = np.concatenate(found)
+        if every.min() >= 0:
             return found
-        shared = {j for i, columns in enumerate(found) if i not in absent for j in columns.tolist()}
-        strangers = [name for name in table.names if name not in self.known]
-        for i in absent:
-            view, columns = views[i], found[i]
-            lost = [name for name, j in zip(view.columns, columns, strict=True) if j < 0]
-            if (
-                len(absent) == len(views)
-                and not shared
-                or not shared.issuperset(columns[columns >= 0].tolist())
-            ):
+        uses = np.bincount(every[every >= 0])
+        strangers = [name for name in table.names if name not in self.names]
+        for view, columns in zip(views, found, strict=True):
+            if lost := [view.columns[k] for k in np.flatnonzero(columns < 0)]:
                 self._check_keys(table, view)
-                if (columns >= 0).any() or all(c.max() < 0 for c in found):
-                    raise InputError(_lacks(view, lost[0]) + hint(lost[0], strangers or table.names))
-            self._check_keys(table, view)
-            for name in lost[:20]:  # a misspelt view must not pass for an absent one
-                if isinstance(name, str) and nearest(name, strangers, 0.8) is not None:
-                    raise InputError(_lacks(view, name) + hint(name, strangers))
+                partly = not len(uses) or (uses[columns[columns >= 0]] == 1).any()
+                misspelt = (n for n in lost[:20] if isinstance(n, str) and nearest(n, strangers, 0.8))
+                for name in lost if partly else misspelt:
+                    advice = hint(name, strangers) or hint(name, table.names)
+                    raise InputError(f"X lacks column {show(name)} of view {show(view.name)}{advice}")
         return found
 
     def _find(self, table: Table, view: View) -> Array:
@@ -144,8 +139,8 @@ class Layout(Record):
         lost = [key for key in view.keys if key is not None and key not in table.sources]
         unknown = [key for key in table.sources if key is not None and key not in self.columns]
         if lost and unknown:
-            raise InputError(f"X has the unknown table {show(unknown[0])}{hint(unknown[0], self.columns)}")
+            raise InputError(_unknown(unknown[0], self.columns))
 
 
-def _lacks(view: View, name: Name) -> str:
-    return f"X lacks column {show(name)} of view {show(view.name)}"
+def _unknown(key: Name, known: Collection[Name]) -> str:
+    return f"X has the unknown table {show(key)}{hint(key, known)}"

@@ -9,6 +9,7 @@ from pmtl_bayes.data.schema import Schema
 
 SCREENED_ROWS, CHECKED_ROWS, CANDIDATES = 600, 5_000, 40
 UNEXPLAINED_CLASSES, UNEXPLAINED_NUMBERS = 0.1, 0.02  # shares of a target's variation
+COMMON = 0.2  # the share of the labelled rows that must have the column
 PROBES, POOL, COLUMNS, NEIGHBOURS = 80, 12_000, 96, 20
 
 
@@ -19,17 +20,17 @@ def determining_columns(
 
     Correlation picks each target's candidate in each view. Then rows are sorted by the candidate, and
     labels of neighbours compared, which finds thresholds and recoded copies as well as straight lines.
+    Sparse views are passed over, since a word that settles a topic is ordinary.
     """
-    screened, checked = shuffled[:SCREENED_ROWS], shuffled[:CHECKED_ROWS]
+    screened = shuffled[:SCREENED_ROWS]
     outputs, owners = _outputs(schema, labels[screened])
-    sample = rows.take(screened)
     candidates: dict[tuple[int, int, int], float] = {}
-    for v, (view, block) in enumerate(zip(schema.views, sample.blocks, strict=True)):
-        has = sample.present[:, v]
-        cells = np.nan_to_num(block[has]) if isinstance(block, np.ndarray) else block[has]
-        own = outputs[has] - outputs[has].sum(0) / max(1, int(has.sum()))
-        strength = np.abs(own.T @ cells)
-        strength /= np.sqrt((cells * cells).sum(0)) + 1e-6
+    for v, (view, block) in enumerate(zip(schema.views, rows.blocks, strict=True)):
+        has = rows.present[screened, v]
+        if sparse.issparse(block) or not has.any():
+            continue
+        cells, own = np.nan_to_num(block[screened[has]]), outputs[has] - outputs[has].mean(0)
+        strength = np.abs(own.T @ cells) / (np.linalg.norm(cells, axis=0) + 1e-6)
         best, top = strength.argmax(1), strength.max(1) / (np.linalg.norm(own, axis=0) + 1e-6)
         for c in np.flatnonzero(top > 0.3):
             key = v, view.origins[best[c]], owners[c]
@@ -37,11 +38,10 @@ def determining_columns(
     found = []
     for v, k, t in sorted(candidates, key=candidates.__getitem__, reverse=True)[:CANDIDATES]:
         view, target = schema.views[v], schema.targets[t]
-        cells = rows.blocks[v][:, np.flatnonzero(view.origins == k)][checked]
-        cells = cells.toarray() if sparse.issparse(cells) else cells
-        x, y = cells[:, 0] if cells.shape[1] == 1 else cells.argmax(1), labels[checked, t]
-        known = rows.present[checked, v] & ~np.isnan(cells[:, 0]) & ~np.isnan(y)
-        if _determines(x[known], y[known], bool(target.classes)):
+        labelled = shuffled[~np.isnan(labels[shuffled, t])][:CHECKED_ROWS]
+        cells = rows.blocks[v][np.ix_(labelled, np.flatnonzero(view.origins == k))]
+        x, known = cells[:, 0] if cells.shape[1] == 1 else cells.argmax(1), ~np.isnan(cells[:, 0])
+        if known.mean() > COMMON and _determines(x[known], labels[labelled[known], t], bool(target.classes)):
             found.append((view.columns[k], target.name))
     return list(dict.fromkeys(found))
 
@@ -81,8 +81,7 @@ def near_duplicate_share(rows: Rows) -> float:
     neighbours = min(NEIGHBOURS, len(cells) // 3)
     if neighbours < 5:
         return 0.0
-    ordered = np.sort(cells[:: max(1, len(cells) // 500)], axis=0)
-    detail = np.where((np.diff(ordered, axis=0) > 0).sum(0) >= 10, 1, 0.25).astype(np.float32)
+    detail = _detail(cells[:: max(1, len(cells) // 500)])
     seen = (~np.isnan(cells)).astype(np.float32)
     cells = np.nan_to_num(cells)
     probes = rng.choice(len(cells), min(PROBES, len(cells)), replace=False)
@@ -97,6 +96,15 @@ def near_duplicate_share(rows: Rows) -> float:
         if len(own := np.sort(own[others])) > 2 * neighbours:
             close += own[0] < 0.15 * own[neighbours] and own[neighbours] > 0.15 * own[len(own) // 2] > 0
     return float(close / len(probes))
+
+
+def _detail(cells: Array) -> Array:
+    """How much each column tells rows apart: 1 at most, and less if it is coarse or is echoed by others."""
+    steps = (np.diff(np.sort(cells, axis=0), axis=0) > 0).sum(0)
+    known = np.nan_to_num(cells)
+    unit = known / (np.linalg.norm(known, axis=0) + 1e-6)
+    echoes = np.maximum(((unit.T @ unit) ** 2).sum(0), 1)
+    return (np.select([steps >= 10, steps > 0], [1, 0.25]) / echoes).astype(np.float32)
 
 
 def _sketch(rows: Rows, rng: np.random.Generator) -> Array:

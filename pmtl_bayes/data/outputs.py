@@ -41,7 +41,7 @@ def predict(schema: Schema, X: Any, values: ByTarget) -> pd.DataFrame:
 
 
 def predict_proba(schema: Schema, X: Any, probabilities: ByTarget) -> pd.DataFrame:
-    """Columns (target, class), from (n, classes) probabilities. Padding past a target's classes is dropped."""
+    """Columns (target, class), from (n, classes) probabilities. Padding after the classes is dropped."""
     index, applies = _rows(schema, X)
     discrete = [t for t, target in enumerate(schema.targets) if target.classes]
     if not discrete:

@@ -58,7 +58,7 @@ def _columns(table: Table, key: Name) -> dict[Name, Any]:
         for j, cells in zip(bulk, table.dense(table.starts[key] + bulk).T, strict=True):
             whole = source.kinds[j] != "f" and np.isnan(cells).any()
             columns[source.names[j]] = cells if whole else cells.astype(source.dtypes[j], copy=False)
-    for j in np.setdiff1d(np.arange(len(source.names)), bulk):
+    for j in np.setdiff1d(np.arange(len(source.names)), bulk).tolist():
         cells = source.cells(j)
         if isinstance(source.dtypes[j], np.dtype):
             cells = np.asarray(cells)
@@ -103,18 +103,29 @@ def _like(source: Source, frame: pd.DataFrame) -> Any:
     if is_polars(original):
         if not hasattr(original, "columns"):
             return type(original)(original.name, frame.iloc[:, 0])
-        result = type(original)(frame)
-        kept = {
-            name: t
-            for name, t in original.schema.items()
-            if t.is_numeric() and result[name].dtype.is_numeric()
-        }
-        return result.cast(kept)
+        return _as_polars(frame, original)
     if sparse.issparse(original):
         return type(original)(frame.to_numpy())
+    for j, (was, now) in enumerate(zip(source.dtypes, frame.dtypes, strict=False)):
+        if isinstance(was, np.dtype) and was.kind in "biu" and now != was and now.kind == was.kind:
+            column = frame.iloc[:, j]  # nullable while it had rows to be filled
+            frame.isetitem(j, column if column.hasnans else column.astype(was))
     if isinstance(original, pd.Series):
         return frame.iloc[:, 0].rename(original.name)
     if isinstance(original, pd.DataFrame):
         frame.columns = original.columns.append(frame.columns[len(source.names) :])
         frame.columns.names = original.columns.names
     return frame if source.named else frame.to_numpy().reshape(len(frame), *np.shape(original)[1:])
+
+
+def _as_polars(frame: pd.DataFrame, original: Any) -> Any:
+    """A Polars frame with the original's types, where those can hold the new values."""
+    result = type(original)(frame)
+    for name, dtype in original.schema.items():
+        column = result[name]
+        if (
+            column.dtype != dtype
+            and (cast := column.cast(dtype, strict=False)).null_count() == column.null_count()
+        ):
+            result = result.with_columns(cast)
+    return result

@@ -13,7 +13,7 @@ from pmtl_bayes.arrays import Array, Block
 from pmtl_bayes.data.names import Name, plain, show
 from pmtl_bayes.errors import InputError
 
-NUMERIC = ("b", "i", "f")
+FEW_CELLS = 2_000  # up to which one conversion of a frame is quicker than taking out its columns
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ class Source:
     @cached_property
     def kinds(self) -> Array:
         """NumPy's letter for each column's type, with "i" for all integers."""
-        return np.array([dtype.kind.replace("u", "i") for dtype in self.dtypes], "U1")
+        return np.array(["i" if dtype.kind == "u" else dtype.kind for dtype in self.dtypes], "U1")
 
     @cached_property
     def numeric(self) -> Array:
-        return np.isin(self.kinds, NUMERIC)
+        return (self.kinds == "f") | (self.kinds == "i") | (self.kinds == "b")
 
     @cached_property
     def _matrix(self) -> tuple[Block, Array]:
@@ -78,16 +78,33 @@ class Source:
             return self.data[self.data.columns[j]].array
         return self.data[:, [j]].toarray()[:, 0] if sparse.issparse(self.data) else self.data[:, j]
 
+    @cached_property
+    def _objects(self) -> Array:
+        return self.data.to_numpy(object)
+
     def levels(self, j: int) -> tuple[Array, list[Any]]:
         """One column as codes, with -1 for missing, and the distinct values that they stand for."""
-        cells = self.cells(j)
+        if self.numeric[j] and (flags := self._flags(j)) is not None:
+            return flags
+        small = self.is_frame and self.data.size <= FEW_CELLS
         try:
-            codes, values = pd.factorize(cells)
+            codes, values = pd.factorize(self._objects[:, j] if small else self.cells(j))
         except (TypeError, NotImplementedError):
-            raise InputError(
-                f"column {show(self.names[j])} holds lists or the like, not single values"
-            ) from None
+            name = show(self.names[j])
+            raise InputError(f"column {name} holds lists or the like, not single values") from None
         return codes, [plain(value) for value in values.tolist()]
+
+    def _flags(self, j: int) -> tuple[Array, list[Any]] | None:
+        """The levels of a column of both zeros and ones, without pandas: there may be thousands of them."""
+        matrix, places = self._matrix
+        if not isinstance(matrix, np.ndarray):
+            return None
+        cells = np.ascontiguousarray(matrix[:, places[j]])
+        zeros, ones, gaps = cells == 0, cells == 1, np.isnan(cells)
+        if not (zeros.any() and ones.any() and (zeros | ones | gaps).all()):
+            return None
+        number = {"b": bool, "i": int, "f": float}[self.kinds[j]]
+        return ones.astype(np.intp) - gaps, [number(0), number(1)]
 
 
 def is_polars(data: Any) -> bool:

@@ -77,7 +77,8 @@ class Table:
 
     def cell(self, row: Any, j: int) -> str:
         """Where a cell is, for a message."""
-        return f"column {show(self.names[j])}, row {show(self.index[row])}"
+        within = f" of table {show(self.keys[j])}" if self.is_dict else ""
+        return f"column {show(self.names[j])}{within}, row {show(self.index[row])}"
 
     def levels(self, j: int) -> tuple[Array, list[Any]]:
         """One column as codes, with -1 for missing, and the values that they stand for."""
@@ -87,7 +88,7 @@ class Table:
         return (codes if order is None else np.append(codes, -1)[order]), values
 
     def numbers(self, columns: Array) -> Block:
-        """Numeric columns of one source, not to be written to. Rows that it lacks are NaN, or empty if sparse."""
+        """Numeric columns of one source, to be read only. Rows it lacks are NaN, or empty if sparse."""
         key = self.keys[columns[0]]
         matrix, order = self.sources[key].numbers(columns - self.starts[key]), self.orders[key]
         if order is None:
@@ -120,8 +121,6 @@ class Table:
 
     def beside(self, other: Any, what: str) -> "Table":
         """Labels or groups on this table's rows: by index if both have one, and otherwise by position."""
-        if isinstance(other, Mapping):
-            other = pd.DataFrame(other)
         source = as_source(other, what, column=True)
         if source.ids is None and any(order is not None for order in self.orders.values()):
             raise InputError(f"the tables of X have different rows, so {what} needs an index of ids too")

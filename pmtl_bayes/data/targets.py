@@ -42,20 +42,18 @@ class Target(Record):
         kind, order, cap = _declared(name, spec)
         if kind not in ("real", "count"):
             codes, values = read_levels(y, j, missing)
-            if not applies.all():
-                values = [values[k] for k in np.unique(codes[applies]) if k >= 0]
-            _require_labels(name, len(values))
-            if infinite := [value for value in values if value in (np.inf, -np.inf)]:
-                _numbers(y, j, {name: tuple(set(values) - set(infinite))}, "real")
-            kind = kind or _infer(name, values, y.dtype(j))
-        if kind not in ("real", "count"):
-            classes = _classes(name, kind, order, values, y.dtype(j))
-            if strays := [v for v, k in zip(values, positions_in(values, classes), strict=False) if k < 0]:
-                row = (codes == read_levels(y, j, missing)[1].index(strays[0])).argmax()
-                raise InputError(
-                    f"{y.cell(row, j)} holds {show(strays[0])}, which is not among {listing(classes)}"
-                )
-            return cls(name, kind, classes, _dtype_name(y.dtype(j), classes, values))
+            used = range(len(values)) if applies.all() else np.setdiff1d(codes[applies], -1)
+            seen = [values[k] for k in used]
+            _require_labels(name, len(seen))
+            kind = kind or _infer(name, seen, y.dtype(j))
+            if kind != "real":
+                classes = _classes(name, kind, order, seen, y.dtype(j))
+                for k, position in zip(used, positions_in(seen, classes), strict=False):
+                    if position < 0 or values[k] in (np.inf, -np.inf):
+                        reason = f"that is not among {listing(classes)}" if position < 0 else NO_INFINITY
+                        place = y.cell(((codes == k) & applies).argmax(), j)
+                        raise InputError(f"{place} holds {show(values[k])}: {reason}")
+                return cls(name, kind, classes, _dtype_name(y.dtype(j), classes, seen))
         cells = np.where(applies, _numbers(y, j, missing, kind), np.nan)
         known = cells[~np.isnan(cells)]
         _require_labels(name, len(known))

@@ -83,7 +83,7 @@ class View(Record):
         else:
             cells = matrix if isinstance(matrix, np.ndarray) else read_dense(table, numeric, missing)
             numbers = Scaling.learn(cells, *extremes(table, numeric, cells), kinds, table.shuffled)
-            for k in np.flatnonzero(numbers.support.whole):
+            for k in np.flatnonzero(numbers.support.whole).tolist():
                 if ID_NAME.search(str(table.names[numeric[k]])):
                     known = cells[~np.isnan(cells[:, k]), k]
                     _refuse_id(table.names[numeric[k]], len(np.unique(known)), len(known))
@@ -162,6 +162,6 @@ def _is_category(table: Table, j: int, codes: Array, values: list[Any]) -> bool:
 def _refuse_id(name: Name, distinct: int, cells: int) -> None:
     if distinct == cells >= 10 or distinct > max(20, cells / 2):
         raise InputError(
-            f"column {show(name)} has {distinct:,} different values in {cells:,} rows, so it looks like an id or "
-            "free text; leave it out of the views, or declare it categorical"
+            f"column {show(name)} has {distinct:,} different values in {cells:,} rows, so it looks like "
+            "an id or free text; leave it out of the views, or declare it categorical"
         )
