@@ -55,7 +55,7 @@ def _columns(table: Table, key: Name) -> dict[Name, Any]:
     floats = np.flatnonzero([isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in source.dtypes])
     bulk = floats if source.is_frame else np.arange(len(source.names))
     if len(bulk):
-        for j, cells in zip(bulk, table.dense(table.starts[key] + bulk).T, strict=True):
+        for j, cells in zip(bulk.tolist(), table.dense(table.starts[key] + bulk).T, strict=True):
             whole = source.kinds[j] != "f" and np.isnan(cells).any()
             columns[source.names[j]] = cells if whole else cells.astype(source.dtypes[j], copy=False)
     for j in np.setdiff1d(np.arange(len(source.names)), bulk).tolist():
