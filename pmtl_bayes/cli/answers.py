@@ -96,8 +96,6 @@ def next_view(args: Namespace) -> None:
 def correspondence(args: Namespace) -> None:
     guard(args, args.plot, PLOT_SUFFIXES)
     model = _load(args)
-    if args.a == args.b:
-        raise InputError(f"name two different targets, not {args.a!r} twice")
     chances = model.correspondence(args.a, args.b)
     ends = model.correspondence_interval(args.a, args.b, args.prob)
     rows = [

@@ -41,7 +41,7 @@ def _found(table: Table | None, view: View, claimed: Collection[str]) -> set[str
 
 def _holders(files: Joined, schema: Schema, others: Collection[str]) -> list[list[File]]:
     """For each view the file that has it, or none. Part of a view, or a misspelt one, is refused."""
-    claimed = {*map(str, schema.layout.known), *map(str, schema.target_names), *others}
+    claimed = {*map(str, schema.layout.names), *map(str, schema.target_names), *others}
     strangers = files.other_names(claimed)
     own = [files.file_for(str(name)) for name in schema.view_names]
     found = [
