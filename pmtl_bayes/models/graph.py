@@ -36,6 +36,12 @@ def combine(proposals: Tensor, variance: Tensor, weights: Tensor, form: Completi
     return mean, (weights * (variance + (proposals - mean) ** 2)).sum(0)
 
 
+def log_mixture(log_p: Tensor, weights: Tensor) -> Tensor:
+    """log Σ weights exp(log_p) over the first axis, with finite gradients where a weight is 0."""
+    used = weights > 0
+    return jax.nn.logsumexp(jnp.where(used, jnp.log(jnp.where(used, weights, 1)), -1e30) + log_p, axis=0)
+
+
 def log_completion(
     x: Tensor, seen: Tensor, proposals: Tensor, noise: Tensor, weights: Tensor, form: Completion
 ) -> Tensor:
@@ -51,9 +57,7 @@ def log_completion(
     if form == "product":
         log_p = log_normal(*combine(proposals, noise**2, weights.T[..., None], form))
     else:
-        used = weights.T > 0
-        log_weights = jnp.where(used, jnp.log(jnp.where(used, weights.T, 1)), -1e30)
-        log_p = jax.nn.logsumexp(log_weights + log_normal(proposals, noise**2), axis=0)
+        log_p = log_mixture(log_normal(proposals, noise**2), weights.T)
     return jnp.where(weights.sum(-1) > 0, log_p, 0)
 
 

@@ -1,0 +1,23 @@
+"""A density in coordinates where a good start is 0 and every parameter has about the same spread."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pmtl_bayes.arrays import Tensor
+from pmtl_bayes.inference.density import Density
+
+
+class Framed(NamedTuple):
+    """A model's data, with the origin and the units of the coordinates."""
+
+    origin: Tensor
+    unit: Tensor
+    data: Any
+
+
+@dataclass(frozen=True)
+class Standardised(Density):
+    """Takes `Framed` data. The model and its sites are untouched, so every engine gains for nothing."""
+
+    def run(self, flat: Tensor, data: Framed) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        return super().run(data.origin + data.unit * flat, data.data)

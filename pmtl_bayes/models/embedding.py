@@ -1,0 +1,94 @@
+"""The latent embedding (Eqs. 4 and 9), and the low-rank graph that shares its parameters.
+
+    h_i = Z_iᵀ φ(x_i)      what view i alone makes of the row
+    h   = Σ δ_i h_i        with δ renormalised over the views that the row has
+    x   ≈ Z_Bᵀ h           the reconstruction
+
+The graph is Φ_i = Z_i Z_B, so view i proposes the row Z_Bᵀ h_i, and Z_i = Φ_i K with K the pseudo-inverse
+of Z_B. The Z_i are stacked in `forward`, (R, z), and Z_B is `backward`, (z, U): R counts the basis functions
+of all the views, and U their cells.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.models.graph import Completion, combine, log_mixture
+
+FEW_VIEWS = 4  # with more, recomputing each view's residuals is faster than storing them all
+
+
+def view_of(sizes: tuple[int, ...]) -> Array:
+    """The view of each position, when views of these sizes are laid end to end."""
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def by_view(inputs: Tensor, forward: Tensor, ranks: tuple[int, ...]) -> Tensor:
+    """Every h_i, (m, n, z), from φ of shape (m, n, largest rank), which is 0 where it is only padding."""
+    first = np.cumsum(ranks) - ranks
+    return inputs @ forward[np.minimum(first[:, None] + np.arange(max(ranks)), sum(ranks) - 1)]
+
+
+def pooled(each: Tensor, weights: Tensor) -> Tensor:
+    """h, (n, z), from the h_i and the (n, m) renormalised δ."""
+    return (weights.T[..., None] * each).sum(0)
+
+
+def misfit(h: Tensor, backward: Tensor, cells: Tensor, seen: Tensor) -> Tensor:
+    """The squared error of Z_Bᵀ h in each observed cell, (n, U)."""
+    return seen * (h @ backward - cells) ** 2
+
+
+def source_weights(delta: Tensor, present: Tensor) -> Tensor:
+    """(source, n, view): δ renormalised over the views that a row has, other than the view proposed."""
+    others = 1 - np.eye(present.shape[1], dtype="float32")
+    weights = delta * present
+    total = weights @ others
+    return weights.T[..., None] * others[:, None] / (total + (total == 0))
+
+
+def log_graph(
+    each: Tensor,
+    backward: Tensor,
+    cells: Tensor,
+    seen: Tensor,
+    widths: tuple[int, ...],
+    noise: Tensor,
+    weights: Tensor,
+    form: Completion,
+) -> Tensor:
+    """`graph.log_completion` of every row and view, (n, m), for proposals Z_Bᵀ h_i.
+
+    `noise` is (source, view) and `weights` comes from `source_weights`. The views are not padded to one
+    width, and the proposals of all the sources are never held at once.
+    """
+    member = (view_of(widths)[:, None] == np.arange(len(widths))).astype("float32")
+    count, variance = seen @ member, noise[:, None] ** 2
+
+    def squares(h: Tensor) -> Tensor:
+        return misfit(h, backward, cells, seen) @ member
+
+    def log_normal(squared: Tensor, variance: Tensor) -> Tensor:
+        return -0.5 * (squared / variance + count * jnp.log(2 * jnp.pi * variance))
+
+    def all_squares(hs: Tensor) -> Tensor:
+        return squares(hs) if len(widths) <= FEW_VIEWS else jax.lax.map(jax.checkpoint(squares), hs)
+
+    if form == "product":  # Z_B is linear, so the sources can be combined before it is applied
+        mean, shared = combine(each[:, :, None], variance[..., None], weights[..., None], form)
+        log_p = log_normal(jnp.einsum("jnj->nj", all_squares(mean.swapaxes(0, 1))), shared[..., 0])
+    else:
+        log_p = log_mixture(log_normal(all_squares(each), variance), weights)
+    return jnp.where(weights.sum(0) > 0, log_p, 0)
+
+
+def unrotated(backward: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
+    """Z_B made upper triangular along the (U, z) orthonormal `anchor`, and the log Jacobian of doing so.
+
+    Rotating the latent space changes no density. Keeping one rotation, with the Jacobian of the QR
+    decomposition, leaves the posterior of all that is identified as it was, and spares a sampler the walk.
+    """
+    along = backward @ anchor
+    powers = np.arange(len(along) - 1, 0, -1, dtype="float32")
+    return backward - jnp.tril(along, -1) @ anchor.T, powers @ jnp.log(jnp.abs(jnp.diag(along)[:-1]))

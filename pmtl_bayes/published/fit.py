@@ -1,0 +1,129 @@
+"""Fit the published model with each engine."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array, Head, Rows
+from pmtl_bayes.assembly import Settings
+from pmtl_bayes.errors import InputError
+from pmtl_bayes.inference.bgd import fit_bgd
+from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.inference.map import fit_map
+from pmtl_bayes.inference.nuts import fit_nuts
+from pmtl_bayes.inference.svi import fit_guide, fit_svi
+from pmtl_bayes.models.dictionary import NEIGHBOURS
+from pmtl_bayes.published.fitted import Published
+from pmtl_bayes.published.problem import VARIANTS, Problem, joined
+
+__all__ = ["VARIANTS", "fit_published"]
+KEPT_NUMBERS = 4_000_000  # in the variational draws of a model, unless `draws` is given or that is under 8
+NUTS_PARAMETERS = 20_000
+
+
+def _variational(problem: Problem) -> tuple[Any, Any, dict[str, Any]]:
+    """The density, its batches and the optimiser's options. More rows need strides of more spreads."""
+    stride = max(3.0, (problem.rows / 50) ** 0.5)
+    return *problem.frame(problem.batches, stride), {"scale": 1 / stride, "rate": 0.15, "tolerance": 3e-4}
+
+
+def by_svi(problem: Problem, settings: Settings, rng: np.random.Generator) -> Posterior:
+    density, batches, options = _variational(problem)
+    draws = settings.draws or 2 * int(np.clip(KEPT_NUMBERS // density.size // 2, 4, 100))
+    return fit_svi(
+        density, batches, density.flatten(), rng, draws=draws, progress=settings.progress, **options
+    )
+
+
+def point_scales(problem: Problem) -> dict[str, Array]:
+    """The scales that a point estimate holds fixed, since their joint mode with the weights is at 0.
+
+    With its noise fixed, a real target has the paper's square loss.
+    """
+    logs, names = problem.start.values, ("head_scale", "graph_excess", "real_noise")
+    fixed = {name: np.array(np.exp(logs[name]), "float32") for name in names if name in logs}
+    if "real_noise" in fixed:
+        fixed["real_noise_slope"] = np.zeros_like(fixed["real_noise"])
+    return fixed
+
+
+def _with(posterior: Posterior, fixed: dict[str, Array]) -> Posterior:
+    return replace(posterior, samples=posterior.samples | {n: v[None, None] for n, v in fixed.items()})
+
+
+def by_map(
+    problem: Problem, settings: Settings, rng: np.random.Generator, delta: Array | None = None
+) -> Posterior:
+    """The joint mode with M, which is maximised out. `delta` holds δ fixed."""
+    fixed = point_scales(problem) | ({} if delta is None else {"delta": delta})
+    batches = [batch._replace(fixed=fixed) for batch in problem.batches]
+    density, framed = problem.frame(batches, dictionary=problem.spec.dictionary and "maximised")
+    return _with(
+        fit_map(density, framed, density.flatten(), tolerance=1e-6, progress=settings.progress), fixed
+    )
+
+
+def by_bgd(
+    problem: Problem, settings: Settings, rng: np.random.Generator, delta: Array | None = None, **options: Any
+) -> Posterior:
+    """Algorithm 1. `delta` holds δ fixed, and `options` are those of `fit_bgd`."""
+    fixed, m = point_scales(problem), len(problem.coders)
+    first = {
+        "delta": np.full(m, 1 / m, "float32") if delta is None else delta,
+        "blend": np.full((problem.rows, NEIGHBOURS), 1 / NEIGHBOURS, "float32"),
+    }
+    data = joined(problem.batches)._replace(fixed=fixed | first)
+    density, (framed,) = problem.frame([data], dictionary=problem.spec.dictionary and "sampled")
+    return _with(
+        fit_bgd(density, framed, frozen=delta is not None, progress=settings.progress, **options), fixed
+    )
+
+
+def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **options: Any) -> Posterior:
+    """From the variational fit, with M integrated out and the latent space held from rotating."""
+    density, batches, tuning = _variational(problem)
+    if density.size > NUTS_PARAMETERS:
+        raise InputError(
+            f"inference='nuts' would sample {density.size:,} parameters, and the limit is "
+            f"{NUTS_PARAMETERS:,}: lower latent_size, or use inference='svi'"
+        )
+    guide = fit_guide(density, batches, density.flatten(), rng, progress=settings.progress, **tuning)
+    origin, unit = np.asarray(batches[0].origin), np.asarray(batches[0].unit)
+    values, spreads = density.unflatten(origin + unit * guide.loc), density.unflatten(unit * guide.scale)
+
+    turn, lengths, axes = np.linalg.svd(values["backward"], full_matrices=False)
+    values["forward"], spreads["forward"] = values["forward"] @ turn, spreads["forward"] @ turn**2
+    values["backward_free"] = np.maximum(lengths, 0.3)[:, None] * axes
+    spreads["backward_free"] = turn.T**2 @ spreads["backward"]
+    if not problem.spec.universal:
+        values["heads"], spreads["heads"] = turn.T @ values["heads"], turn.T**2 @ spreads["heads"]
+    problem = replace(problem, start=problem.start._replace(values=values, spreads=spreads))
+    density, (data,) = problem.frame([joined(problem.batches)._replace(anchor=axes.T)], stride=10)
+    options = {
+        "draws": settings.draws or 500,
+        "chains": settings.chains,
+        "progress": settings.progress,
+    } | options
+    found = fit_nuts(density, data, density.flatten(), rng, **options)
+    return replace(found, samples={name: v for name, v in found.samples.items() if name != "backward_free"})
+
+
+ENGINES = {"svi": by_svi, "map": by_map, "bgd": by_bgd, "nuts": by_nuts}
+
+
+def fit_published(
+    rows: Rows,
+    labels: Array,
+    heads: tuple[Head, ...],
+    groups: Array | None,
+    settings: Settings,
+    rng: np.random.Generator,
+    variant: str = "gpmt",
+) -> Published:
+    """Fit GPMT, or its ablation "gpmt-u" or "gpmt-i", with the engine that `settings` names."""
+    if settings.inference not in ENGINES:
+        raise InputError(f"a preset's inference is one of {', '.join(ENGINES)}, not {settings.inference!r}")
+    problem = Problem.of(rows, labels, heads, groups, settings, rng, variant)
+    engine: Any = ENGINES[settings.inference]
+    return Published.of(problem, engine(problem, settings, rng), labels)
