@@ -52,6 +52,9 @@ class Assembly(Protocol):
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
         """The heads' inputs under `posterior.thinned(draws)`. No row affects another."""
 
+    def leverage(self, rows: Rows) -> Array:
+        """(n, T): the share of the variance that is due to weights that are integrated out, and not drawn."""
+
     def complete(self, rows: Rows) -> Completed:
         """The graph's marginal for every cell."""
 

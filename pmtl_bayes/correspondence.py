@@ -1,0 +1,1 @@
+"""The mapping between two label sets: P(class of b | class of a), from the joint table of the training rows."""

@@ -1,0 +1,131 @@
+"""Newton boosting of `models.trees`, with every output and every fold grown at once.
+
+Each fold's trees learn from the other folds, so every training row has a held-out prediction, and each
+output stops when that no longer improves. The fitted forest is the mean over folds.
+"""
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array
+from pmtl_bayes.inference.laplace import link_loss, link_terms
+from pmtl_bayes.models.trees import Forest, descend
+from pmtl_bayes.progress import track
+
+DEPTH = 3
+RATE = 0.15
+ROUNDS = 200
+PATIENCE = 10
+SAMPLE = 1000  # rows that choose a tree's splits; all rows then set its leaves
+COLUMNS = 24  # candidates for one round's splits
+LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
+PRIOR = 2.0  # a leaf's prior precision
+
+
+def quantise(x: Array) -> tuple[Array, Array]:
+    """Each cell's level, (columns, n), and the thresholds between levels, which are no row's own value."""
+    ordered = np.sort(x.T, axis=1)
+    levels, thresholds = np.empty(ordered.shape, np.uint8), np.full((len(ordered), LEVELS), np.inf, "float32")
+    for j, values in enumerate(ordered):
+        lower = np.unique(values[np.linspace(0, len(x) - 1, LEVELS, dtype=int)[:-1]])
+        lower = lower[lower < values[-1]]
+        cuts = (lower + values[np.searchsorted(values, lower, side="right")]) / 2
+        stretch = LEVELS // (len(cuts) + 1)  # few values lie far apart, so that no bin merges them
+        levels[j] = np.searchsorted(cuts, x[:, j]) * stretch
+        thresholds[j, : len(cuts) * stretch] = np.repeat(cuts, stretch)
+    return levels, thresholds
+
+
+def grow(
+    levels: Array, candidates: Array, slope: Array, curvature: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The splits (column, level) of one tree for each row of `slope` and `curvature`, which are (trees, n)."""
+    trees, width, merge = len(slope), len(candidates), LEVELS // BINS
+    urgency = np.abs(slope) + curvature
+    chance = np.minimum(urgency * (SAMPLE / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
+    picked = np.flatnonzero(rng.random(slope.shape[1], "float32") < chance)
+    tree, row = np.divmod(picked, slope.shape[1])
+    terms = (slope.take(picked) + 1j * curvature.take(picked)) / chance.take(picked)
+    offset = rng.integers(merge, size=width)
+    bins = (np.maximum(levels[candidates].T[row], offset.astype(np.uint8)) - offset.astype(np.uint8)) // merge
+    cells = bins + np.arange(width) * BINS
+    node, columns, cuts = tree, [], []
+    for depth in range(DEPTH):
+        # Only right children are counted: a left child's histogram is its parent's less its sibling's.
+        right = node % 2 == 1 if depth else slice(None)
+        counted = np.zeros((trees << max(depth - 1, 0), width, BINS), np.complex64)
+        index = cells[right] + (node[right] >> bool(depth))[:, None] * (width * BINS)
+        np.add.at(counted.reshape(-1), index.ravel(), np.repeat(terms[right].astype(np.complex64), width))
+        np.cumsum(counted, axis=2, out=counted)
+        if depth:
+            below = np.stack([below - counted, counted], axis=1).reshape(-1, width, BINS)
+        else:
+            below = counted
+        above = below[..., -1:] - below
+        gain = below.real**2 / (below.imag + PRIOR) + above.real**2 / (above.imag + PRIOR)
+        column, cut = np.divmod(gain.reshape(len(gain), -1).argmax(1), BINS)
+        node = 2 * node + (bins[np.arange(len(node)), column[node]] > cut[node])
+        columns.append(candidates[column].reshape(trees, -1))
+        cuts.append(np.minimum((cut + 1) * merge + offset[column] - 1, LEVELS - 1).reshape(trees, -1))
+    return np.hstack(columns), np.hstack(cuts)
+
+
+def boost(
+    x: Array,
+    y: Array,
+    start: Array,
+    logistic: Array,
+    fold: Array,
+    rng: np.random.Generator,
+    progress: bool = False,
+) -> tuple[Forest, Array]:
+    """Boost from the held-out predictor `start`; `y` is (n, C) with NaN for unknown.
+
+    Returns the forest, and what it adds to each training row, held out.
+    """
+    levels, thresholds = quantise(x)
+    (n, outputs), count, leaves = y.shape, fold.max() + 1, 2**DEPTH
+    known = (~np.isnan(y.T)).astype("float32")
+    y, start = np.nan_to_num(y.T), start.T
+    slope, curvature = link_terms(start, y, logistic[:, None])
+    known *= ((known * curvature).sum(1) / ((known * slope**2).sum(1) + 1e-9)).clip(0, 25)[:, None]
+    taught, held = fold != np.arange(count)[:, None], fold * n + np.arange(n)
+    eta = np.repeat(start[:, None], count, axis=1).astype("float32")
+    best, best_loss, kept = start.copy(), np.full(outputs, np.inf), np.zeros(outputs, int)
+    active, grown, use = np.arange(outputs), [], np.ones(len(levels))
+    for round_ in track(range(ROUNDS + 1), "trees", progress):
+        out = eta.reshape(len(active), -1).take(held, axis=1)
+        loss = (link_loss(out, y[active], logistic[active, None]) * known[active]).sum(1, dtype=float)
+        better = loss < best_loss[active] - 0.02
+        best[active[better]], best_loss[active[better]], kept[active[better]] = (
+            out[better],
+            loss[better],
+            round_,
+        )
+        going = round_ - kept[active] < PATIENCE
+        active, eta = active[going], eta[going]
+        if not len(active) or round_ == ROUNDS:
+            break
+        terms = link_terms(eta, y[active, None], logistic[active, None, None])
+        share = known[active, None] * taught
+        slope, curvature = ((term * share).reshape(-1, n) for term in terms)
+        candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[
+            : min(COLUMNS, -(-len(use) * 2 // 3))
+        ]
+        column, cut = grow(levels, candidates, slope, curvature, rng)
+        use[candidates] = 0.7 * use[candidates] + 0.3 * (
+            0.3 + np.bincount(column.ravel(), minlength=len(use))[candidates] * len(candidates) / column.size
+        )
+        leaf = descend(levels, column, cut.astype(np.uint8))
+        sums = [np.bincount(leaf.ravel(), term.ravel(), len(slope) * leaves) for term in (slope, curvature)]
+        value = (RATE * (sums[0] / (sums[1] + PRIOR)).clip(-4, 4)).astype("float32")
+        eta += value.take(leaf).reshape(eta.shape)
+        owner = np.repeat(active, count)
+        grown.append(
+            (column, thresholds[column, cut], value.reshape(-1, leaves) / count, owner, owner * 0 + round_)
+        )
+    column, threshold, value, owner, round_ = (np.concatenate(part) for part in zip(*grown, strict=True))
+    order = np.flatnonzero(round_ < kept[owner])
+    order = order[np.argsort(owner[order], kind="stable")]
+    return Forest(column[order].astype("int16"), threshold[order], value[order], owner[order]), (
+        best - start
+    ).T

@@ -1,0 +1,164 @@
+"""The exact posterior of `models.experts.expert`, and its leave-one-out predictions.
+
+One eigendecomposition of φᵀφ serves every output and every ridge. With groups, "one" is a whole group.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array
+from pmtl_bayes.models.bases import symmetric_eigen
+
+RIDGES = np.logspace(-3, 2.5, 12, dtype="float32")  # in units of the mean squared length of a row of φ
+SEARCH_WORK = 3e8  # multiplications that each candidate ridge may take
+POOLING = 0.5  # how much a target's ridge heeds its own error, against the mean error of all targets
+
+
+def members(groups: Array) -> Iterator[Array]:
+    """Row positions by group, as one (groups, size) array for each size of group."""
+    order = np.argsort(groups, kind="stable")
+    _, first, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    for size in np.unique(sizes):
+        yield order[first[sizes == size, None] + np.arange(size)]
+
+
+def unlearned(design: Array, probe: Array, gain: Array, residuals: Array, groups: Array | None) -> Array:
+    """What each row's prediction at `probe` loses when the fit forgets that row's group.
+
+    The fit's weights are diag(gain) designᵀ y, and `residuals` are its own. Rows of `probe` and of
+    `design` correspond; they differ where a row is to be predicted with some views hidden.
+    """
+    if groups is None:
+        leverage = np.einsum("np,np,p->n", design, design, gain)
+        reach = leverage if probe is design else np.einsum("np,np,p->n", probe, design, gain)
+        return (reach / np.maximum(1 - leverage, 1e-4))[:, None] * residuals
+    lost = np.empty_like(residuals)
+    for index in members(groups):
+        rows = design[index]
+        scaled = (rows * gain).mT
+        if index.shape[1] <= design.shape[1]:
+            keep = 1.0001 * np.eye(index.shape[1]) - rows @ scaled
+            lost[index] = probe[index] @ scaled @ np.linalg.solve(keep, residuals[index])
+        else:
+            keep = 1.0001 * np.eye(design.shape[1]) - scaled @ rows
+            lost[index] = probe[index] @ np.linalg.solve(keep, scaled @ residuals[index])
+    return lost
+
+
+def mean_shift(centred: Array, groups: Array | None, count: int) -> Array:
+    """How far the mean falls when a row's group is left out. Left in a prediction, it gives the label away."""
+    if groups is None:
+        return centred / max(count - 1, 1)
+    shift = np.empty_like(centred)
+    for index in members(groups):
+        shift[index] = centred[index].sum(1, keepdims=True) / max(count - index.shape[1], 1)
+    return shift
+
+
+class Sums(NamedTuple):
+    """All that a fit needs of rows that it does not keep: φ has a last column of ones."""
+
+    gram: Array  # φᵀφ
+    moments: Array  # φᵀy
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The posterior in the eigenbasis of φᵀφ, whose last direction is the intercept."""
+
+    count: int  # of all rows, kept or not
+    centre: Array  # (p,) mean of φ
+    rotation: Array  # (p, q)
+    spectrum: Array  # (q,)
+    design: Array  # (n, q + 1): the kept rows in that basis
+    mean: Array  # (C,)
+    centred: Array  # (n, C)
+    moments: Array  # (q, C)
+    groups: Array | None
+
+    @classmethod
+    def of(
+        cls, features: Array, outputs: Array, groups: Array | None = None, more: Sums | None = None
+    ) -> "Exact":
+        """From rows that are kept, for their held-out predictions, and the sums of any `more`."""
+        count, centre, mean = len(features), features.mean(0), outputs.mean(0)
+        if more is not None:
+            extra, total, total_y = more.gram[-1, -1], more.gram[-1, :-1], more.moments[-1]
+            centre = ((count * centre + total) / (count + extra)).astype(features.dtype)
+            mean = ((count * mean + total_y) / (count + extra)).astype(outputs.dtype)
+            count += round(extra)
+        features, centred = features - centre, outputs - mean
+        tall = len(features) >= features.shape[1] or more is not None
+        gram, moments = features.T @ features if tall else features @ features.T, features.T @ centred
+        if more is not None:
+            away = total - extra * centre
+            gram += more.gram[:-1, :-1] - np.outer(total, centre) - np.outer(centre, away)
+            moments += more.moments[:-1] - np.outer(away, mean) - np.outer(centre, total_y)
+        spectrum, vectors = symmetric_eigen(gram)
+        keep = spectrum > 2e-6 * spectrum[-1:] + 1e-8
+        spectrum, vectors = spectrum[keep], vectors[:, keep]
+        rotation = vectors if tall else features.T @ (vectors / np.sqrt(spectrum))
+        design = np.ones((len(features), len(spectrum) + 1), features.dtype)
+        design[:, :-1] = features @ vectors if tall else vectors * np.sqrt(spectrum)
+        return cls(count, centre, rotation, spectrum, design, mean, centred, rotation.T @ moments, groups)
+
+    def gain(self, ridge: float) -> Array:
+        """The posterior variance of each direction, over the noise variance."""
+        return 1 / np.concatenate([self.spectrum + ridge, [self.count]], dtype=self.design.dtype)
+
+    def rotated_weights(self, ridge: Array | float) -> Array:
+        return self.moments / (self.spectrum[:, None] + ridge)
+
+    def probe(self, features: Array) -> Array:
+        """Other rows in the same basis as `design`."""
+        probe = np.ones((len(features), self.design.shape[1]), self.design.dtype)
+        probe[:, :-1] = (features - self.centre) @ self.rotation
+        return probe
+
+    def choose_ridge(self, owners: Array) -> Array:
+        """Each output's ridge, by held-out error. Outputs with one owner share theirs."""
+        n, candidates = len(self.design), RIDGES * (self.spectrum.sum() / self.count + 1e-8)
+        most = int(np.clip(SEARCH_WORK / (self.moments.size + 1), 300, 3000))
+        rows = np.arange(0, n, -(-n // most))
+        if self.groups is not None:
+            chosen = np.unique(self.groups)[:: -(-n // most)]
+            rows = np.flatnonzero(np.isin(self.groups, chosen))
+        design, centred = self.design[rows], self.centred[rows]
+        groups, errors = None if self.groups is None else self.groups[rows], []
+        for ridge in candidates:
+            residuals = centred - design[:, :-1] @ self.rotated_weights(ridge)
+            residuals += unlearned(design, design, self.gain(ridge), residuals, groups)
+            errors.append(np.bincount(owners, np.einsum("nc,nc->c", residuals, residuals)))
+        error = np.array(errors) + 1e-12
+        own, shared = error / error.min(0), error.sum(1, keepdims=True) / error.sum(1).min()
+        return candidates[(POOLING * own + (1 - POOLING) * shared).argmin(0)][owners]
+
+    def weights(self, ridge: Array) -> tuple[Array, Array]:
+        """The posterior mean of the weights, (p, C), and of the intercept."""
+        weights = self.rotation @ self.rotated_weights(ridge)
+        return weights, self.mean - self.centre @ weights
+
+    def weight_noise(self, ridge: float, draws: int, rng: np.random.Generator) -> Array:
+        """Draws of the weights about their mean, (p, draws), for a noise of 1."""
+        noise = rng.standard_normal((len(self.rotation), draws), "float32")
+        shrink = 1 - np.sqrt(ridge / (self.spectrum + ridge))[:, None]
+        return (noise - self.rotation @ (shrink * (self.rotation.T @ noise))) / np.sqrt(ridge)
+
+    def held_out(self, ridge: Array, probe: Array | None = None) -> Array:
+        """Each kept row's prediction by a fit without its group, at its own features or at a `probe`."""
+        weights = self.rotated_weights(ridge)
+        predicted = self.design[:, :-1] @ weights
+        residuals = self.centred - predicted
+        if probe is None:
+            probe = self.design
+        else:
+            predicted = probe[:, :-1] @ weights
+        for value in np.unique(ridge):
+            same = ridge == value
+            predicted[:, same] -= unlearned(
+                self.design, probe, self.gain(value), residuals[:, same], self.groups
+            )
+        return self.mean + predicted + mean_shift(self.centred, self.groups, self.count)

@@ -1,0 +1,51 @@
+"""Sums over rows that are split between devices, and between the processes of `jax.distributed`."""
+
+from collections.abc import Hashable, Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.inference.conjugate import Sums
+
+ROWS = 1024  # per device and call: one shape, so one compilation for each width
+
+
+@jax.jit
+def _products(features: Tensor, both: Tensor) -> Tensor:
+    return jnp.matmul(features.T, both, precision="highest")
+
+
+def products(features: Array, both: Array) -> Array:
+    """featuresᵀ both, with the rows sharded over this process's devices."""
+    devices = jax.local_devices()
+    if len(devices) == 1 and devices[0].platform == "cpu":
+        return (features.T @ both).astype(float)  # the same product, with nothing to copy or compile
+    sharding, step = NamedSharding(Mesh(devices, ("rows",)), PartitionSpec("rows")), ROWS * len(devices)
+    total = np.zeros((features.shape[1], both.shape[1]))
+    for start in range(0, len(features), step):
+        parts = [x[start : start + step] for x in (features, both)]
+        total += _products(
+            *jax.device_put([np.pad(x, ((0, step - len(x)), (0, 0))) for x in parts], sharding)
+        )
+    return total
+
+
+def over_processes(total: Array) -> Array:
+    """The sum of every process's array."""
+    if jax.process_count() == 1:
+        return total
+    with jax.enable_x64(True):
+        return np.asarray(process_allgather(total)).sum(0)
+
+
+def accumulate[K: Hashable](pieces: Iterable[tuple[K, Array, Array]]) -> dict[K, Sums]:
+    """Add up (key, features, outputs) by key, here and then over all processes, which must share the keys."""
+    totals: dict[K, Array] = {}
+    for key, features, outputs in pieces:
+        both = np.hstack([features, np.ones((len(features), 1), features.dtype), outputs])
+        totals[key] = totals.get(key, 0) + products(both[:, : features.shape[1] + 1], both)
+    return {key: Sums(*np.hsplit(over_processes(total), [len(total)])) for key, total in totals.items()}

@@ -1,0 +1,109 @@
+"""Bases φ: principal directions, and piecewise-linear functions of each column. See also `kernel`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import eigh
+
+from pmtl_bayes.arrays import Array, Block, Record
+
+KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
+
+
+def dense(block: Block) -> Array:
+    return block.toarray() if sparse.issparse(block) else block
+
+
+def filled(block: Block) -> Block:
+    """A block with its missing cells at the column's mean, which is 0."""
+    return block if sparse.issparse(block) else np.where(np.isnan(block), 0, block)
+
+
+def symmetric_eigen(matrix: Array) -> tuple[Array, Array]:
+    """Ascending eigenvalues and their vectors, in the matrix's own precision."""
+    return eigh(matrix, driver="evd", check_finite=False)
+
+
+def squared_lengths(x: Block) -> Array:
+    return x.multiply(x).sum(1) if sparse.issparse(x) else np.einsum("nd,nd->n", x, x)
+
+
+@dataclass(frozen=True)
+class Projection(Record):
+    """A wide view's leading principal directions. A sparse block is never centred in memory."""
+
+    mean: Array  # (d,)
+    directions: Array  # (d, r), orthonormal
+
+    @classmethod
+    def learn(cls, x: Block, rank: int, rng: np.random.Generator) -> "Projection":
+        """By one pass of randomised subspace iteration, or exactly where `rank` leaves nothing out."""
+        (n, d), mean = x.shape, x.mean(0).astype("float32")
+
+        def times(right: Array) -> Array:
+            return x @ right - mean @ right
+
+        def transposed_times(left: Array) -> Array:
+            return x.T @ left - np.outer(mean, left.sum(0))
+
+        def orthonormal(columns: Array) -> Array:
+            columns = columns.astype(float)
+            spectrum, rotation = np.linalg.eigh(columns.T @ columns)
+            keep = spectrum > 1e-11 * spectrum[-1] + 1e-12
+            return (columns @ (rotation[:, keep] / np.sqrt(spectrum[keep]))).astype("float32")
+
+        if d <= rank:
+            span = np.eye(d, dtype="float32")
+        else:
+            start = (
+                np.eye(n, dtype="float32") if n <= rank else times(rng.standard_normal((d, rank), "float32"))
+            )
+            span = orthonormal(transposed_times(start))
+        if not span.size:
+            return cls(mean, np.zeros((d, 1), "float32"))
+        codes = times(span)
+        return cls(mean, span @ symmetric_eigen(codes.T @ codes)[1][:, ::-1])
+
+    def encode(self, x: Block) -> Array:
+        return x @ self.directions - self.mean @ self.directions
+
+    def decode(self, codes: Array) -> Array:
+        return self.mean + codes @ self.directions.T
+
+
+@dataclass(frozen=True)
+class Hinges(Record):
+    """The bends of a piecewise-linear function of each column, with the straight line taken out.
+
+    A missing cell has no bend, so its straight part alone follows the completed value.
+    """
+
+    column: Array  # (p,)
+    knot: Array
+    slope: Array
+    level: Array
+    scale: Array
+
+    @classmethod
+    def learn(cls, x: Array, quantiles: tuple[float, ...] = KNOTS) -> "Hinges":
+        """Knots at quantiles of the observed cells of `x`, which has NaN for the others."""
+        parts = [np.zeros((0, 5))]
+        for j, values in enumerate(x.T):
+            values = values[~np.isnan(values)]
+            if len(values) < 20:
+                continue
+            knots = np.unique(np.quantile(values, quantiles, method="lower"))
+            knots = knots[(knots > values.min()) & (knots < values.max())]
+            bends = np.abs(values[:, None] - knots) / 2
+            centred = values - values.mean()
+            slope = centred @ bends / (centred @ centred + 1e-9)
+            level = bends.mean(0) - slope * values.mean()
+            spread = (bends - level - slope * values[:, None]).std(0) * np.sqrt(len(knots))
+            parts.append(np.column_stack([np.full(len(knots), j), knots, slope, level, 1 / (spread + 0.02)]))
+        column, *rest = np.vstack(parts).T
+        return cls(column.astype(int), *(part.astype("float32") for part in rest))
+
+    def __call__(self, x: Array) -> Array:
+        x = x[:, self.column]
+        return filled((np.abs(x - self.knot) / 2 - self.slope * x - self.level) * self.scale)

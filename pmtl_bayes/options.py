@@ -1,0 +1,110 @@
+"""The estimator's options, checked once on entry to a fit."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from pmtl_bayes.assembly import Settings
+from pmtl_bayes.data.limits import check_draws
+from pmtl_bayes.data.names import hint, show
+from pmtl_bayes.data.schema import Schema
+from pmtl_bayes.errors import InputError
+from pmtl_bayes.published import VARIANTS
+
+CHOICES: dict[str, tuple[str | None, ...]] = {
+    "preset": (None, *VARIANTS),
+    "inference": ("svi", "map", "nuts", "bgd", "cccp"),
+    "missingness": ("ignorable", "informative"),
+    "completion": ("mixture", "product"),
+    "basis": (None, "linear", "kernel"),
+}
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """From None, a seed, or NumPy's generators old and new."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_state must be a whole number from 0, or None, not {random_state!r}"
+        ) from None
+
+
+def is_number(value: Any, least: float, kind: type = Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and least <= float(value) < np.inf  # type: ignore[arg-type]
+
+
+def check_options(options: dict[str, Any]) -> None:
+    """Refuse what is wrong whatever the data."""
+    for name, allowed in CHOICES.items():
+        if not isinstance(value := options[name], str | None) or value not in allowed:
+            raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    for name in ("lambda1", "lambda2"):
+        if options[name] is not None and not is_number(options[name], 0):
+            raise InputError(f"{name} must be a number from 0, not {options[name]!r}")
+        if options[name] is not None and options["preset"] is None:
+            raise InputError(f'{name} belongs to the published model; set preset="gpmt"')
+    for name in ("latent_size", "chains"):
+        if (options[name] is not None or name == "chains") and not is_number(options[name], 1, Integral):
+            raise InputError(f"{name} must be a whole number from 1, not {options[name]!r}")
+    if options["draws"] is not None:
+        check_draws(options["draws"])
+        check_draws(options["draws"] * (options["chains"] if options["inference"] == "nuts" else 1))
+    if options["mi_weight"] != "auto" and not is_number(options["mi_weight"], 0):
+        raise InputError(f'mi_weight must be "auto" or a number from 0, not {options["mi_weight"]!r}')
+    if options["preset"] is None and options["inference"] == "bgd":
+        raise InputError('inference="bgd" is the published model\'s algorithm; set preset="gpmt"')
+    coupled = options["inference"] == "cccp" or options["mi_pairs"] or options["mi_weight"] not in ("auto", 0)
+    if options["preset"] is not None and coupled:
+        raise InputError(
+            "the published model has no mutual-information factor; couple targets with preset=None"
+        )
+
+
+def read_pairs(pairs: Any, schema: Schema) -> tuple[tuple[int, int], ...] | None:
+    """The positions of the targets that the user couples."""
+    if pairs is None:
+        return None
+    if not isinstance(pairs, list | tuple) or any(
+        not isinstance(p, list | tuple) or len(p) != 2 for p in pairs
+    ):
+        raise InputError(f'mi_pairs must be a list of pairs of targets, such as [("a", "b")], not {pairs!r}')
+    return tuple(sorted({tuple(sorted(discrete_pair(schema, *pair))) for pair in pairs}))  # type: ignore[arg-type]
+
+
+def target_position(schema: Schema, name: Any) -> int:
+    if name not in schema.target_names:
+        raise InputError(f"there is no target {show(name)}{hint(name, schema.target_names)}")
+    return schema.target_names.index(name)
+
+
+def discrete_pair(schema: Schema, a: Any, b: Any) -> tuple[int, int]:
+    for name in (a, b):
+        if not schema.classes(name):
+            raise InputError(f"target {show(name)} has no classes; only label sets can be paired")
+    if a == b:
+        raise InputError(f"target {show(a)} cannot be paired with itself")
+    return schema.target_names.index(a), schema.target_names.index(b)
+
+
+def read_settings(options: dict[str, Any], schema: Schema) -> Settings:
+    same = (
+        "inference",
+        "completion",
+        "basis",
+        "latent_size",
+        "lambda1",
+        "lambda2",
+        "mi_weight",
+        "draws",
+        "chains",
+    )
+    return Settings(
+        informative=options["missingness"] == "informative",
+        mi_pairs=read_pairs(options["mi_pairs"], schema),
+        progress=bool(options["progress"]),
+        **{name: options[name] for name in same},
+    )

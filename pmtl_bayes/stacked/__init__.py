@@ -1,0 +1,1 @@
+"""The default model: a graph, experts, and their fusion."""

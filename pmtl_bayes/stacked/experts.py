@@ -1,0 +1,103 @@
+"""The default model's experts, once fitted: what each sees of a row, and their scores for fusion.
+
+In order: a kernel expert for each view; one for the completed row; one that reads the others' predictions
+of all the targets, where there are several; and, on tall tables, an additive model and trees on top of it.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array, Record, Rows
+from pmtl_bayes.models.bases import filled
+from pmtl_bayes.models.kernel import Regression
+from pmtl_bayes.models.trees import Forest
+from pmtl_bayes.stacked.completion import Graph
+from pmtl_bayes.stacked.kernel_expert import leverage_of
+from pmtl_bayes.stacked.outputs import Scale
+from pmtl_bayes.stacked.table_experts import Additive, Flat
+
+
+class Opinions(NamedTuple):
+    """The experts' predictions for some rows."""
+
+    views: Array  # (m, n, C), 0 for a missing view
+    squared: list[Array]  # (n, C) from each further square-loss expert
+    linked: list[Array]  # and from each expert under the targets' own links
+    leverage: Array  # (n, label sets)
+    present: Array  # (n, m)
+
+    def take(self, rows: Array | slice) -> "Opinions":
+        squared, linked = ([scores[rows] for scores in group] for group in (self.squared, self.linked))
+        return Opinions(self.views[:, rows], squared, linked, self.leverage[rows], self.present[rows])
+
+    def consensus(self) -> Array:
+        """A rough pooling of the kernel experts, for the later experts to read."""
+        count = np.maximum(self.present.sum(1, keepdims=True), 1).astype(self.views.dtype)
+        return (self.views.sum(0) / np.sqrt(count) + self.squared[0]) / 2
+
+    def scores(self, scale: Scale) -> Array:
+        """Every expert's two channels, laid out for `models.fusion`: (C, 2, E, n)."""
+        squared = np.stack(scale.channels(np.concatenate([self.views, self.squared])))
+        if self.linked:
+            linked = scale.linked(np.stack(self.linked))
+            squared = np.concatenate([squared, [linked, linked]], axis=1)
+        return np.ascontiguousarray(squared.transpose(3, 0, 1, 2))
+
+
+@dataclass(frozen=True)
+class Reader(Record):
+    """Turns partial rows into the complete inputs of the experts that see a whole row."""
+
+    graph: Graph
+    flagged: Array  # the codes whose absence is a feature; none unless absence is informative
+
+    def __call__(self, rows: Rows) -> tuple[Array, Flat]:
+        """All the completed codes with the flags, and the narrow table of the leading codes."""
+        codes = self.graph.encode(rows)
+        completed, leading = self.graph.expect(codes, rows.present), self.graph.leading(codes)
+        flags = 2 * np.isnan(leading[:, self.flagged]).astype(leading.dtype)
+        return np.hstack([*completed, flags]), Flat(leading, self.graph.leading(completed), flags)
+
+
+def tree_inputs(table: Flat, absence: Array, opinions: Opinions) -> Array:
+    return np.hstack([table.completed, table.flags, absence, opinions.squared[0], opinions.linked[0]])
+
+
+@dataclass(frozen=True)
+class Experts(Record):
+    reader: Reader
+    scale: Scale
+    sets: Array  # (T,): each target's set of labelled rows
+    views: tuple[Regression, ...]
+    whole: Regression
+    across: Regression | None
+    additive: Additive | None
+    forest: Forest | None
+    informative: bool
+
+    @property
+    def names(self) -> list[str]:
+        """Of the experts after the views' own."""
+        optional = {"other targets": self.across, "additive": self.additive, "trees": self.forest}
+        return ["completed row", *(name for name, expert in optional.items() if expert is not None)]
+
+    def __call__(self, rows: Rows) -> Opinions:
+        outputs = len(self.scale.mean)
+        views = np.zeros((len(self.views), len(rows), outputs))
+        for scores, expert, block, present in zip(
+            views, self.views, rows.blocks, rows.present.T, strict=True
+        ):
+            if present.any():
+                scores[present] = expert(filled(block[present]))
+        completed, table = self.reader(rows)
+        whole = self.whole(completed)
+        opinions = Opinions(views, [whole[:, :outputs]], [], leverage_of(whole[:, outputs:]), rows.present)
+        if self.across is not None:
+            opinions.squared.append(self.across(opinions.consensus()))
+        if self.additive is not None and self.forest is not None:
+            opinions.linked.append(self.additive(table))
+            inputs = tree_inputs(table, ~rows.present[:, : 0 if self.informative else None], opinions)
+            opinions.linked.append(opinions.linked[0] + self.forest(inputs, outputs))
+        return opinions

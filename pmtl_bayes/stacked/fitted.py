@@ -1,0 +1,56 @@
+"""The fitted default model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array, Record, Rows
+from pmtl_bayes.assembly import Completed, Predictor
+from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.models.fusion import FusionData, FusionSpec, fuse
+from pmtl_bayes.stacked.experts import Experts, Opinions
+
+
+def fusion_data(experts: Experts, opinions: Opinions) -> FusionData:
+    scores = opinions.scores(experts.scale)
+    present, base = (x.astype(scores.dtype) for x in (opinions.present, experts.scale.base))
+    return FusionData(scores, present, opinions.leverage[:, experts.sets], base)
+
+
+def fusion_spec(experts: Experts) -> FusionSpec:
+    return FusionSpec(experts.scale.heads, len(experts.views), len(experts.views) + len(experts.names))
+
+
+def precise(rows: Rows) -> Rows:
+    """In float64, where a row's answer does not depend on how BLAS blocks the batch around it."""
+    return Rows(tuple(block.astype(float) for block in rows.blocks), rows.present)
+
+
+@dataclass(frozen=True)
+class Stack(Record):
+    """An `assembly.Assembly`. The posterior's sites are those of `models.fusion`."""
+
+    experts: Experts
+    posterior: Posterior
+    axes: Array  # (C, z): the leading directions of the fused scores
+
+    def fused(self, opinions: Opinions, draws: int | None) -> Predictor:
+        sites = self.posterior.thinned(draws)
+        eta, blur = fuse(fusion_spec(self.experts), sites, fusion_data(self.experts, opinions))
+        blur = np.broadcast_to(blur, (*eta.shape[:2], len(self.experts.sets)))
+        return Predictor(eta, blur, {name: value[:, None] for name, value in sites.items()})
+
+    def predictor(self, rows: Rows, draws: int | None) -> Predictor:
+        return self.fused(self.experts(precise(rows)), draws)
+
+    def leverage(self, rows: Rows) -> Array:
+        return self.experts(precise(rows)).leverage[:, self.experts.sets]
+
+    def complete(self, rows: Rows) -> Completed:
+        return self.experts.reader.graph.complete(precise(rows))
+
+    def draw(self, rows: Rows, rng: np.random.Generator) -> list[Array]:
+        return self.experts.reader.graph.complete(precise(rows), rng).mean
+
+    def embed(self, rows: Rows) -> Array:
+        return (self.predictor(rows, 2).eta.mean(0) - self.experts.scale.base) @ self.axes

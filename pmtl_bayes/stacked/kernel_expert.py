@@ -1,0 +1,73 @@
+"""Square-loss experts: each predicts every output's deviation from its mean, on a `Basis`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array, Block
+from pmtl_bayes.inference.conjugate import Exact, Sums
+from pmtl_bayes.models.kernel import Basis, Regression
+from pmtl_bayes.parallel import each
+from pmtl_bayes.stacked.outputs import Targets
+
+PROBES = 16  # posterior draws of the weights, per set of labelled rows, that measure a new row's leverage
+
+
+class Learned(NamedTuple):
+    regression: Regression  # C outputs, then any probes
+    scores: list[Array]  # held out, (n, C) for each copy of the rows
+    leverage: list[Array]  # (n, label sets) for each copy
+
+
+def leverage_of(probes: Array) -> Array:
+    """The weights' share of the variance of a prediction, (n, label sets), from their draws there."""
+    ratio = (probes.reshape(len(probes), probes.shape[1] // PROBES, PROBES) ** 2).mean(2)
+    return ratio / (1 + ratio)
+
+
+def fit_kernel_expert(
+    basis: Basis,
+    copies: list[Block],
+    targets: Targets,
+    more: Mapping[int, Sums] | None = None,
+    rng: np.random.Generator | None = None,
+) -> Learned:
+    """Fit on the first copy of the rows and on the sums of `more`, by label set, and predict each copy.
+
+    With `rng`, the regression also gets probes. Absence is not the expert's to learn from, so the mean label
+    of the rows that it saw is left out of its predictions.
+    """
+    features = [basis(x) for x in copies]
+    (n, p), outputs, sets = features[0].shape, len(targets.owner), targets.sets.max() + 1
+    weights = np.zeros((p, outputs + (0 if rng is None else sets * PROBES)), "float32")
+    intercept = np.zeros(weights.shape[1], "float32")
+    scores = [np.zeros((n, outputs), "float32") for _ in copies]
+    leverage = [np.zeros((n, sets), "float32") for _ in copies]
+    generators = None if rng is None else rng.spawn(sets)
+
+    def fit_set(s: int) -> None:
+        labelled, columns, y = targets.label_set(s)
+        groups = None if targets.groups is None else targets.groups[labelled]
+        if len(y) < 4 or (groups is not None and (groups == groups[0]).all()):
+            return
+        exact = Exact.of(features[0][labelled], y, groups, (more or {}).get(s))
+        ridge = exact.choose_ridge(np.unique(targets.owner[columns], return_inverse=True)[1])
+        weights[:, columns], typical = exact.weights(ridge)[0], np.median(ridge)
+        intercept[columns] = -exact.centre @ weights[:, columns]
+        if generators is not None:
+            probes = slice(outputs + s * PROBES, outputs + (s + 1) * PROBES)
+            weights[:, probes] = exact.weight_noise(typical, PROBES, generators[s])
+            intercept[probes] = -exact.centre @ weights[:, probes]
+        for copy, phi in enumerate(features):
+            probe = exact.probe(phi[labelled]) if copy else exact.design
+            scores[copy][np.ix_(labelled, columns)] = exact.held_out(ridge, probe) - exact.mean
+            scores[copy][np.ix_(~labelled, columns)] = (
+                phi[~labelled] @ weights[:, columns] + intercept[columns]
+            )
+            if generators is not None:
+                own = np.minimum(np.einsum("np,np,p->n", probe, probe, exact.gain(typical)), 1)
+                leverage[copy][:, s], leverage[copy][labelled, s] = own.mean(), own
+
+    each(fit_set, range(sets))
+    return Learned(basis.regression(weights, intercept), scores, leverage)

@@ -1,0 +1,38 @@
+"""Random choices of rows and views. A group's rows always stay together."""
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array
+
+
+def ranks(n: int, groups: Array | None, rng: np.random.Generator) -> Array:
+    """Each row's place, from 0, in a random order of the groups."""
+    if groups is None:
+        return rng.permutation(n)
+    names, codes = np.unique(groups, return_inverse=True)
+    return rng.permutation(len(names))[codes]
+
+
+def subsample(n: int, most: int, groups: Array | None, rng: np.random.Generator) -> Array:
+    """The positions of at most `most` rows, in order."""
+    if n <= most:
+        return np.arange(n)
+    few_groups = groups is not None and len(np.unique(groups)) * most < 100 * n
+    return np.sort(np.argsort(ranks(n, None if few_groups else groups, rng), kind="stable")[:most])
+
+
+def folds(n: int, count: int, groups: Array | None, rng: np.random.Generator) -> Array:
+    """Each row's fold."""
+    return ranks(n, groups, rng) % count
+
+
+def rehearsal(present: Array, worth: Array, rng: np.random.Generator) -> Array:
+    """Views to hide in a second copy of each training row, so that the fit meets the gaps of later rows.
+
+    Each row loses one view, a valuable one more often. A quarter also lose a random share of their views,
+    and a quarter those that another row lacks. No choice looks at the row, so a hidden view says nothing.
+    """
+    n, m = present.shape
+    one = rng.choice(m, n, p=worth / worth.sum())[:, None] == np.arange(m)
+    more, share = rng.integers(4, size=(n, 1)), rng.random((n, m)) < rng.random((n, 1))
+    return one | (more == 0) & share | (more == 1) & ~present[rng.permutation(n)]
