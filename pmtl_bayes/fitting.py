@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
+from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Predictor, Settings
@@ -18,6 +20,20 @@ from pmtl_bayes.stacked.sampling import subsample
 CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums
 CORE_CELLS = 6_000_000  # and the most rows times outputs
 BATCH_CELLS = 2_000_000  # of the intermediate arrays of one batch of rows
+
+
+def row_hashes(rows: Rows) -> Array:
+    """A uint64 for each row, from its encoded cells alone."""
+    total = np.zeros(len(rows), np.uint64)
+    for v, block in enumerate(rows.blocks):
+        keys = np.random.default_rng(v).integers(2**63, size=block.shape[1], dtype=np.uint64) * 2 + 1
+        if sparse.issparse(block):
+            bits = block.data.astype("float32").view(np.uint32).astype(np.uint64)
+            total += sparse.csr_array((bits, block.indices, block.indptr), block.shape) @ keys
+        else:
+            cells = np.where(np.isnan(block), np.inf, block + 0).astype("float32", copy=False)
+            total += np.einsum("nd,d->n", cells.view(np.uint32), keys)
+    return total
 
 
 def core_size(heads: tuple[Head, ...]) -> int:
@@ -103,9 +119,10 @@ def fit_rows(
     total, base = len(rows), Forecast.base_rates(heads, labels)
     if preset is not None:
         return Fitted(fit_published(rows, labels, heads, groups, settings, rng, preset), base, total), None
-    core = choose_core(labels, core_size(heads), groups, rng)
+    core = choose_core(labels, core_size(heads), groups, rng) if stream is None else np.arange(total)
     if len(core) < total:
-        stream = in_batches(rows, labels, np.setdiff1d(np.arange(total), core))
+        others = np.setdiff1d(np.arange(total), core)[jax.process_index() :: jax.process_count()]
+        stream = in_batches(rows, labels, others)
         rows, labels, groups = rows.take(core), labels[core], None if groups is None else groups[core]
     stack, opinions = fit_stack(rows, labels, heads, groups, settings, rng, stream)
     held_out = HeldOut(core, lambda part, draws: stack.fused(opinions.take(part), draws))
