@@ -76,8 +76,9 @@ def log_graph(
         return squares(hs) if len(widths) <= FEW_VIEWS else jax.lax.map(jax.checkpoint(squares), hs)
 
     if form == "product":  # Z_B is linear, so the sources can be combined before it is applied
-        mean, shared = combine(each[:, :, None], variance[..., None], weights[..., None], form)
-        log_p = log_normal(jnp.einsum("jnj->nj", all_squares(mean.swapaxes(0, 1))), shared[..., 0])
+        shared = combine(0.0, variance, weights, form)[1]
+        means = jnp.einsum("inj,inz->jnz", weights * shared / variance, each)
+        log_p = log_normal(jnp.einsum("jnj->nj", all_squares(means)), shared)
     else:
         log_p = log_mixture(log_normal(all_squares(each), variance), weights)
     return jnp.where(weights.sum(0) > 0, log_p, 0)

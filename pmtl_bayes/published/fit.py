@@ -20,24 +20,19 @@ from pmtl_bayes.published.problem import VARIANTS, Problem, joined
 __all__ = ["VARIANTS", "fit_published"]
 KEPT_NUMBERS = 4_000_000  # in the variational draws of a model, unless `draws` is given or that is under 8
 NUTS_PARAMETERS = 20_000
+CELLS_PER_WEIGHT = 10
+ROW_VISITS = 100_000  # by BGD, in 10 to 100 passes
 
 
-def _variational(problem: Problem) -> tuple[Any, Any, dict[str, Any]]:
+def _variational(problem: Problem, fixed: dict[str, Array]) -> tuple[Any, Any, dict[str, Any]]:
     """The density, its batches and the optimiser's options. More rows need strides of more spreads."""
     stride = max(3.0, (problem.rows / 50) ** 0.5)
-    return *problem.frame(problem.batches, stride), {"scale": 1 / stride, "rate": 0.15, "tolerance": 3e-4}
-
-
-def by_svi(problem: Problem, settings: Settings, rng: np.random.Generator) -> Posterior:
-    density, batches, options = _variational(problem)
-    draws = settings.draws or 2 * int(np.clip(KEPT_NUMBERS // density.size // 2, 4, 100))
-    return fit_svi(
-        density, batches, density.flatten(), rng, draws=draws, progress=settings.progress, **options
-    )
+    batches = [batch._replace(fixed=fixed) for batch in problem.batches]
+    return *problem.frame(batches, stride), {"scale": 1 / stride, "rate": 0.15, "tolerance": 3e-4}
 
 
 def point_scales(problem: Problem) -> dict[str, Array]:
-    """The scales that a point estimate holds fixed, since their joint mode with the weights is at 0.
+    """The scales as the start estimated them. A point estimate keeps them: their joint mode is at 0.
 
     With its noise fixed, a real target has the paper's square loss.
     """
@@ -49,7 +44,21 @@ def point_scales(problem: Problem) -> dict[str, Array]:
 
 
 def _with(posterior: Posterior, fixed: dict[str, Array]) -> Posterior:
-    return replace(posterior, samples=posterior.samples | {n: v[None, None] for n, v in fixed.items()})
+    leading = posterior.samples["forward"].shape[:2]
+    constant = {name: np.broadcast_to(value, leading + value.shape).copy() for name, value in fixed.items()}
+    return replace(posterior, samples=posterior.samples | constant)
+
+
+def by_svi(problem: Problem, settings: Settings, rng: np.random.Generator) -> Posterior:
+    """Mean-field. With few cells for each weight it would inflate the graph's noise, which is then held."""
+    spec, sample = problem.spec, problem.sample
+    weights = spec.latent_size * (sum(spec.ranks) + sum(spec.widths))
+    scarce = sample.weight * sample.seen.sum() < CELLS_PER_WEIGHT * weights
+    fixed = {"graph_excess": point_scales(problem)["graph_excess"]} if scarce else {}
+    density, batches, options = _variational(problem, fixed)
+    draws = settings.draws or 2 * int(np.clip(KEPT_NUMBERS // density.size // 2, 4, 100))
+    found = fit_svi(density, batches, density.flatten(), rng, draws=draws, progress=settings.progress, **options)
+    return _with(found, fixed)
 
 
 def by_map(
@@ -74,6 +83,7 @@ def by_bgd(
         "blend": np.full((problem.rows, NEIGHBOURS), 1 / NEIGHBOURS, "float32"),
     }
     data = joined(problem.batches)._replace(fixed=fixed | first)
+    options = {"passes": int(np.clip(ROW_VISITS // problem.rows, 10, 100))} | options
     density, (framed,) = problem.frame([data], dictionary=problem.spec.dictionary and "sampled")
     return _with(
         fit_bgd(density, framed, frozen=delta is not None, progress=settings.progress, **options), fixed
@@ -82,7 +92,7 @@ def by_bgd(
 
 def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **options: Any) -> Posterior:
     """From the variational fit, with M integrated out and the latent space held from rotating."""
-    density, batches, tuning = _variational(problem)
+    density, batches, tuning = _variational(problem, {})
     if density.size > NUTS_PARAMETERS:
         raise InputError(
             f"inference='nuts' would sample {density.size:,} parameters, and the limit is "

@@ -70,6 +70,10 @@ class Published(Record):
         own = {name: value[:, None] for name, value in kept.items() if name not in (*SHARED, "head_scale")}
         return Predictor(eta, np.broadcast_to(blur, (len(eta), *blur.shape)), own)
 
+    def leverage(self, rows: Rows) -> Array:
+        """None: every weight is drawn."""
+        return np.zeros((len(rows), len(self.spec.heads)))
+
     def embed(self, rows: Rows) -> Array:
         """The posterior mean of h. No engine lets the latent space rotate between draws."""
         coded, kept = encode(self.coders, rows, "float64"), self.posterior.thinned(FEW)
