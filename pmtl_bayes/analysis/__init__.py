@@ -1,0 +1,1 @@
+"""Judging a fitted model: its posterior for ArviZ, its diagnosis, and its summary."""
