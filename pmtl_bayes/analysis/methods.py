@@ -42,8 +42,8 @@ class Inspectable:
             return repr(self)
         return import_module("pmtl_bayes.analysis.summary").as_text(self)
 
-    def _repr_html_inner(self) -> str:
+    def _html_repr(self) -> str:
         """scikit-learn's `_repr_html_` and `_repr_mimebundle_` both call this."""
         if not hasattr(self, "fitted_"):
-            return super()._repr_html_inner()  # type: ignore[misc]
+            return super()._html_repr()  # type: ignore[misc]
         return import_module("pmtl_bayes.report").notebook_summary(self)
