@@ -128,10 +128,10 @@ class Table:
         return Table({None: source}, {None: order}, self.index, self.has_ids)
 
 
-def as_table(X: Any, views: Any = None) -> Table:
+def as_table(X: Any) -> Table:
     """Read a table, an array, a sparse matrix, a MuData, or a dict of tables to be joined on their ids.
 
-    Columns are converted only when a schema asks for them, so the result does not depend on `views`.
+    Columns are converted only when a schema asks for them.
     """
     if isinstance(X, Table):
         return X

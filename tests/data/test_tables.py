@@ -1,11 +1,11 @@
 """The same data, held in any form, is encoded alike; and mismatched data is refused by name."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from anndata import AnnData
+from mudata import MuData
 from scipy import sparse
 
 from pmtl_bayes.data.schema import Schema
@@ -70,14 +70,11 @@ def test_tables_that_share_column_names_are_kept_apart(clinic):
         schema.rows({"rnna": parts["rna"], "protein": parts["protein"]})
 
 
+@pytest.mark.filterwarnings("ignore:::mudata")
 def test_mudata_is_a_dict_of_its_modalities(clinic):
     X, y, *_ = clinic
     parts = split(X, {"body": ["waist"], "labs": ["hdl", "crp"]})
-    modalities = {
-        view: SimpleNamespace(X=part.to_numpy(), obs_names=part.index, var_names=part.columns)
-        for view, part in parts.items()
-    }
-    held = SimpleNamespace(mod=modalities, obs_names=X.index)
+    held = MuData({view: AnnData(part) for view, part in parts.items()})
     assert_same(Schema.learn(held, y).rows(held), Schema.learn(parts, y).rows(parts))
 
 
