@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from pmtl_bayes.analysis.diagnosis import Diagnosis, diagnose, engine_findings
+from pmtl_bayes.analysis.diagnosis import diagnose, engine_findings
+from pmtl_bayes.analysis.findings import Diagnosis
+from pmtl_bayes.analysis.summary import as_text
 from pmtl_bayes.errors import FitWarning
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ class Inspectable:
     def report(self, X: Any, y: Any, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page of scores, plots and diagnostics on these rows."""
         check_is_fitted(self)
-        import_module("pmtl_bayes.report").write_report(self, X, y, path)
+        import_module("pmtl_bayes.report.page").write_report(self, X, y, path)
 
     def _warn_if_untrusted(self) -> None:
         diagnosis = Diagnosis(tuple(engine_findings(self)))
@@ -40,10 +42,10 @@ class Inspectable:
     def __str__(self) -> str:
         if not hasattr(self, "fitted_"):
             return repr(self)
-        return import_module("pmtl_bayes.analysis.summary").as_text(self)
+        return as_text(self)
 
     def _html_repr(self) -> str:
         """scikit-learn's `_repr_html_` and `_repr_mimebundle_` both call this."""
         if not hasattr(self, "fitted_"):
             return super()._html_repr()  # type: ignore[misc]
-        return import_module("pmtl_bayes.report").notebook_summary(self)
+        return import_module("pmtl_bayes.report.markup").notebook_summary(self)

@@ -1,7 +1,86 @@
-"""What a fitted model prints."""
+"""What a fitted model says of itself, in a terminal, a notebook and the report."""
 
+import unicodedata
 from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmtl_bayes.analysis.diagnosis import diagnose
+from pmtl_bayes.analysis.quantities import weights
+from pmtl_bayes.data.targets import Target
+
+PRINTED_ROWS = 25
+
+
+def width(text: str) -> int:
+    """In terminal cells."""
+    return sum((unicodedata.east_asian_width(c) in "WF") + (not unicodedata.combining(c)) for c in text)
+
+
+def short(name: Any, most: int = 32) -> str:
+    """A name on one line. A long one loses its middle, since names often differ only at the end."""
+    text = "".join(c if c.isprintable() else " " for c in str(name))
+    if width(text) <= most:
+        return text
+    keep = len(text) * (most - 1) // width(text)
+    return f"{text[: keep - keep // 3]}…{text[len(text) - keep // 3 :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def headline(model: Any) -> str:
+    schema, posterior = model.schema_, model.fitted_.assembly.posterior
+    chains, draws = posterior.samples["delta"].shape[:2]
+    kept = f"{counted(chains, 'chain')} of " * (posterior.engine == "nuts") + counted(draws, "draw")
+    return (
+        f"{model.preset.upper() if model.preset else 'The default model'}: "
+        f"{counted(len(schema.targets), 'target')} from {counted(len(schema.views), 'view')}, "
+        f"fitted on {counted(model.fitted_.rows, 'row')} by {posterior.engine.upper()} "
+        f"({kept if chains * draws > 1 else 'a point estimate'})."
+    )
+
+
+def _base_rate(target: Target, value: np.ndarray) -> str:
+    if not target.classes:
+        return f"mean {value * target.scale + target.centre:.4g}"
+    shown = len(target.classes) - 1 if target.kind == "binary" else value[: len(target.classes)].argmax()
+    return f"{value[shown]:.1%} are {short(target.classes[shown], 20)}"
+
+
+def target_table(model: Any) -> pd.DataFrame:
+    base, delta = model.fitted_.base.values(), weights(model)
+    rows = [
+        (
+            str(target.name),
+            target.kind + (f" ({len(target.classes)})" if len(target.classes) > 2 else ""),
+            _base_rate(target, base[t][0]),
+            f"{short(delta.iloc[t].idxmax(), 22)} ({delta.iloc[t].max():.0%})",
+        )
+        for t, target in enumerate(model.schema_.targets)
+    ]
+    table = pd.DataFrame(rows, columns=["target", "kind", "base rate", "most weight on"])
+    return table.iloc[:, :3] if model.preset else table
+
+
+def view_table(model: Any) -> pd.DataFrame:
+    """The views and then the other experts, with δ averaged over the targets."""
+    delta, columns = weights(model).mean(), [f"{len(view.columns):,}" for view in model.schema_.views]
+    columns += ["-"] * (len(delta) - len(columns))
+    first = "view" if model.preset else "view or expert"
+    return pd.DataFrame({first: delta.index, "columns": columns, "weight": [f"{d:.1%}" for d in delta]})
+
+
+def _printed(table: pd.DataFrame) -> str:
+    rows = [[short(cell) for cell in row] for row in [table.columns, *table.to_numpy()[:PRINTED_ROWS]]]
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(c + " " * (w - width(c)) for c, w in zip(row, widths, strict=True)) for row in rows]
+    more = [f"and {len(table) - PRINTED_ROWS:,} more"] if len(table) > PRINTED_ROWS else []
+    return "\n".join([*map(str.rstrip, lines), *more])
 
 
 def as_text(model: Any) -> str:
-    return f"PartialMultiTask, fitted on {model.fitted_.rows:,} rows"
+    tables = map(_printed, (target_table(model), view_table(model)))
+    return "\n\n".join([headline(model), *tables, str(diagnose(model))])

@@ -1,0 +1,64 @@
+"""The default model's posterior and prior with named axes, as the published model's are."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+from numpyro import handlers
+
+from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.models.fusion import FusionSpec, fusion_sites
+from pmtl_bayes.models.likelihoods import Parameters, families, owners
+from pmtl_bayes.stacked.fitted import Stack, fusion_spec
+
+SHARED = {
+    "delta_logit": ("expert",),
+    "log_slope": ("channel",),
+    "log_doubt": ("view",),
+}
+AXES = {
+    "delta": ("target", "expert"),
+    "sharpening": ("pool",),
+    "intercept": ("output",),
+    "ordinal_gap": ("ordinal_target", "gap"),
+    "real_noise": ("real_target",),
+    "real_noise_slope": ("real_target",),
+    "count_dispersion": ("count_target",),
+    **SHARED,
+    **{f"{name}_by_target": ("target", *axes) for name, axes in SHARED.items()},
+}
+COORDINATES = {"channel": ["link", "linear"], "pool": ["views", "others"]}
+
+
+def identified(stack: Stack) -> dict[str, tuple[Array, tuple[str, ...]]]:
+    """Every site's draws, (chain, draw, ...), and the names of its axes if it has any. δ comes first."""
+    draws = stack.posterior.samples
+    return {name: (value, AXES.get(name, ())) for name, value in ({"delta": draws["delta"]} | draws).items()}
+
+
+def label_counts(stack: Stack) -> Array:
+    """(T,) how many labels fusion had, from the half label that floors each output's mean."""
+    scale = stack.experts.scale
+    first = np.unique(owners(scale.heads), return_index=True)[1]
+    return np.round(0.5 / scale.floor[first] - 1)
+
+
+def prior(stack: Stack, draws: int, rng: np.random.Generator) -> Stack:
+    """The same experts, with fusion drawn from its priors."""
+    keys = jax.random.split(jax.random.key(rng.integers(2**31)), draws)
+    samples = {name: np.asarray(v)[None] for name, v in _prior(fusion_spec(stack.experts), keys).items()}
+    return replace(stack, posterior=Posterior("prior", samples))
+
+
+@partial(jax.jit, static_argnums=0)
+def _prior(spec: FusionSpec, keys: Tensor) -> Parameters:
+    def one(key: Tensor) -> Parameters:
+        with handlers.trace() as trace, handlers.seed(rng_seed=key):
+            fusion_sites(spec)
+            for family in families(spec.heads):
+                family.parameters()
+        return {name: site["value"] for name, site in trace.items()}
+
+    return jax.vmap(one)(keys)
