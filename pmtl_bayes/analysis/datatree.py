@@ -62,7 +62,11 @@ def to_datatree(model: Any, X: Any, y: Any) -> xarray.DataTree:
             {"objective": ("step", np.array(posterior.stats["objective"]))},
             attrs={"converged": int(posterior.stats.get("converged", True))},
         )
-    about = {"inference_library": "pmtl_bayes", "engine": posterior.engine, "model": model.preset or "default"}
+    about = {
+        "inference_library": "pmtl_bayes",
+        "engine": posterior.engine,
+        "model": model.preset or "default",
+    }
     tree = xarray.DataTree.from_dict(groups | observed)
     for node in (tree, tree["posterior"]):
         node.attrs |= about

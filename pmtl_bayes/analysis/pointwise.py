@@ -74,7 +74,10 @@ class Pointwise:
         assembly, new = replace(assembly, posterior=thinned), np.flatnonzero(self.held_out < 0)
         for part in batches(len(new), 600 + chains * len(self.kept) * width) if len(new) else ():
             yield new[part], assembly.predictor(self.rows.take(new[part]), None)
-        old, merged = np.flatnonzero(self.held_out >= 0), (np.arange(chains)[:, None] * draws + self.kept).ravel()
+        old, merged = (
+            np.flatnonzero(self.held_out >= 0),
+            (np.arange(chains)[:, None] * draws + self.kept).ravel(),
+        )
         for part in batches(len(old), chains * draws * width) if len(old) else ():
             eta, blur, own = self.model._held_out.predictor(self.held_out[old[part]], None)
             yield old[part], Predictor(eta[merged], blur[merged], {n: v[merged] for n, v in own.items()})
@@ -87,5 +90,7 @@ class Pointwise:
         for positions, predictor in self.predictors():
             found = score_and_replicate(self.model.fitted_.heads, predictor, labels[positions], rng)
             here = wanted[positions]
-            density[:, place[positions][here]], replica[:, place[positions][here]] = (x[:, here] for x in found)
+            density[:, place[positions][here]], replica[:, place[positions][here]] = (
+                x[:, here] for x in found
+            )
         return density.reshape(chains, len(self.kept), -1), replica.reshape(chains, len(self.kept), -1)

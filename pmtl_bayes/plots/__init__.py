@@ -1,0 +1,18 @@
+"""Plots of a fitted model. Each returns a matplotlib `Figure` that pyplot does not know of."""
+
+from pmtl_bayes.plots.mapping import correspondence
+from pmtl_bayes.plots.reliability import calibration
+from pmtl_bayes.plots.rows import embedding, missing_views
+from pmtl_bayes.plots.sequence import arrivals
+from pmtl_bayes.plots.views import view_graph, view_weights, view_worth
+
+__all__ = [
+    "arrivals",
+    "calibration",
+    "correspondence",
+    "embedding",
+    "missing_views",
+    "view_graph",
+    "view_weights",
+    "view_worth",
+]

@@ -1,0 +1,119 @@
+"""What the plots share: the figure, users' names as plain text, and a heat map."""
+
+import io
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from pmtl_bayes.analysis.summary import short, width
+from pmtl_bayes.arrays import Array
+from pmtl_bayes.data.names import as_list
+from pmtl_bayes.data.schema import Schema
+from pmtl_bayes.errors import InputError
+from pmtl_bayes.options import target_position
+
+BLUE, ORANGE, GREY = "#2166ac", "#d95f02", "#8c8c8c"
+LETTER = 0.072  # inches, at the size of a tick label
+MOST_NAMES = 40  # along one axis
+FALLBACK_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei"),
+    *("Malgun Gothic", "WenQuanYi Micro Hei", "Droid Sans Fallback", "Arial Unicode MS", "Nirmala UI"),
+)
+
+
+class Canvas(Figure):
+    """A figure that a notebook shows although pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := io.BytesIO(), format="png", dpi=110)
+        return image.getvalue()
+
+
+def canvas(wide: float, high: float) -> Figure:
+    return Canvas((wide, high), layout="constrained")
+
+
+@cache
+def _fonts() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed), "sans-serif"]
+
+
+def finished(figure: Figure, title: str) -> Figure:
+    """Give the figure its title, and keep every text from being read as mathematics."""
+    figure.suptitle(title, fontsize=11, fontweight="bold")
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8.5)
+        axes.xaxis.label.set_fontsize(9.5)
+        axes.yaxis.label.set_fontsize(9.5)
+    for text in figure.findobj(Text):
+        text.set(parse_math=False, usetex=False, fontfamily=_fonts())
+    return figure
+
+
+def room(names: Sequence[Any]) -> float:
+    """The inches that the longest of some names takes."""
+    return LETTER * max(width(short(name)) for name in names)
+
+
+def part_of(shown: int, total: int, what: str) -> str:
+    """The end of a title that leaves some things out."""
+    return f" ({shown} of {total:,} {what})" if shown < total else ""
+
+
+def chosen_targets(schema: Schema, targets: Any, most: int) -> list[int]:
+    """The positions of the targets that the user names, or else of the first few."""
+    if targets is None:
+        return list(range(min(most, len(schema.targets))))
+    if not as_list(targets):
+        raise InputError("targets is empty: name at least one, or pass None")
+    return [target_position(schema, name) for name in as_list(targets)]
+
+
+def largest(sizes: Any, most: int = MOST_NAMES) -> Array:
+    """The positions of the largest few, in their own order."""
+    return np.sort(np.argsort(-np.nan_to_num(np.asarray(sizes, float)), kind="stable")[:most])
+
+
+def name_columns(axes: Axes, names: Sequence[Any], cell: float) -> None:
+    """Level where they fit under cells of that width, and otherwise slanted."""
+    slant = {} if room(names) < cell else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(names)), list(map(short, names)), **slant)
+
+
+def heat_map(
+    table: pd.DataFrame, meaning: str, written: Callable[[float], str], top: float | None = None
+) -> tuple[Figure, Axes]:
+    """A figure sized to the table. Cells hold their values where they fit, and NaN is grey."""
+    values, (rows, columns) = table.to_numpy(float), table.shape
+    wide, high = float(np.clip(7.5 / columns, 0.13, 0.9)), float(np.clip(10 / rows, 0.13, 0.27))
+    figure = canvas(
+        max(wide * columns + room(list(table.index)) + 1.6, 5.8),
+        max(high * rows, 1) + 0.65 * room(list(table.columns)) + 1.1,
+    )
+    axes, top = figure.add_subplot(facecolor="#e4e4e4"), top or max(np.nan_to_num(values).max(), 1e-3)
+    image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto", interpolation="none")
+    name_columns(axes, list(table.columns), wide)
+    axes.set_yticks(range(rows), list(map(short, table.index)))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    figure.colorbar(image, label=meaning, aspect=8 + rows, pad=0.02, fraction=0.08)
+    if wide > 0.3 and high > 0.2:
+        for i, j in np.argwhere(values >= 0.03 * top):
+            colour = "white" if values[i, j] > 0.6 * top else "black"
+            axes.text(
+                j, i, written(values[i, j]), ha="center", va="center", size=7, color=colour
+            ).set_in_layout(False)
+    return figure, axes
+
+
+def percent(value: float) -> str:
+    return f"{value:.0%}"

@@ -1,0 +1,1 @@
+"""The HTML report, and a fitted model's display in a notebook."""

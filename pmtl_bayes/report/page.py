@@ -1,0 +1,98 @@
+"""One self-contained page: scores beside the base rate, the diagnosis and the plots."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pmtl_bayes import plots
+from pmtl_bayes.analysis.pointwise import training_positions
+from pmtl_bayes.analysis.sample import some_labelled
+from pmtl_bayes.atomic import atomic_path
+from pmtl_bayes.data.tables import Table, as_table
+from pmtl_bayes.errors import DataWarning, InputError
+from pmtl_bayes.evaluation import evaluate
+from pmtl_bayes.report.markup import render
+
+ROWS, CELLS = 20_000, 400_000  # the most rows that are scored, and rows times targets
+SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "pmtl", "svg.image_inline": True}
+
+
+class Picture(NamedTuple):
+    key: str  # of its caption in the template
+    title: str
+    source: str
+
+
+def picture(key: str, figure: Figure) -> Picture:
+    """As SVG whose text stays text, so that the browser finds a font for every script."""
+    with matplotlib.rc_context(SVG), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return Picture(key, figure.get_suptitle(), base64.b64encode(image.getvalue()).decode())
+
+
+def pictures(model: Any, X: Table, y: pd.DataFrame) -> Iterator[Picture]:
+    yield picture("calibration", plots.calibration(model, X, y))
+    yield picture("missing", plots.missing_views(model, X))
+    yield picture("weights", plots.view_weights(model))
+    yield picture("worth", plots.view_worth(model, X))
+    if len(model.schema_.views) > 1:
+        yield picture("graph", plots.view_graph(model, X))
+    yield picture("embedding", plots.embedding(model, X, y))
+    yield picture("arrivals", plots.arrivals(model, X))
+
+
+def score_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """As text, with the base rate's score in brackets, and without the columns that no target has."""
+
+    def paired(name: str, style: str) -> list[str]:
+        pairs = zip(scores[name], scores[f"base_{name}"], strict=True)
+        return ["" if np.isnan(own) else f"{own:{style}} ({base:{style}})" for own, base in pairs]
+
+    gains = scores["base_log_loss"] - scores["log_loss"]
+    table = pd.DataFrame(
+        {
+            "target": list(map(str, scores.index)),
+            "kind": list(scores["kind"]),
+            "labels": [f"{count:,}" for count in scores["labels"]],
+            "log loss": paired("log_loss", ".3f"),
+            "gain": ["" if np.isnan(gain) else f"{gain:+.3f}" for gain in gains],
+            "error": paired("error", ".1%"),
+            "RMSE": paired("rmse", ".4g"),
+            "90% coverage": paired("coverage", ".0%"),
+        }
+    )
+    return table.loc[:, (table != "").any()]
+
+
+def write_report(model: Any, X: Any, y: Any, path: str | os.PathLike[str]) -> None:
+    """See `PartialMultiTask.report`. The page holds no row's id."""
+    schema, whole = model.schema_, as_table(X)
+    with atomic_path(path) as draft:
+        X, y = some_labelled(schema, whole, y, int(np.clip(CELLS // len(schema.targets), 500, ROWS)))
+        if y.isna().all(axis=None):
+            raise InputError("y has no known label to score")
+        rows = schema.rows(whole).take(slice(ROWS))  # any warning about the data comes here, once
+        seen = training_positions(model, rows)[rows.present.any(1)] >= 0
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            scores = evaluate(model, X, y)
+            page = render(
+                "page.html",
+                model,
+                scores=score_table(scores),
+                better=int((scores["log_loss"] < scores["base_log_loss"]).sum()),
+                scored=int(scores["log_loss"].count()),
+                rows=len(X),
+                all_rows=len(whole),
+                seen=None if model._training_rows is None else seen.sum() / max(len(seen), 1),
+                pictures=list(pictures(model, X, y)),
+            )
+        draft.write_text(page, "utf-8")
