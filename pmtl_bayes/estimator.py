@@ -1,7 +1,11 @@
 """The estimator: users' tables in, users' tables out."""
 
 import os
-from typing import Any, Self
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +14,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from pmtl_bayes import advice, correspondence, storage
-from pmtl_bayes.arrays import Rows
+from pmtl_bayes.analysis.methods import Inspectable
+from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.data import outputs
 from pmtl_bayes.data.checks import review
 from pmtl_bayes.data.completion import check_prob
@@ -18,12 +23,82 @@ from pmtl_bayes.data.limits import check_draws
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import Table, as_table
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.fitting import fit_rows
-from pmtl_bayes.options import check_options, generator, read_settings
+from pmtl_bayes.fitting import Fitted, HeldOut, fit_rows
+from pmtl_bayes.options import check_options, generator, read_settings, storable
+from pmtl_bayes.ordering import row_hashes
+
+if TYPE_CHECKING:
+    from pmtl_bayes.streaming import Rest
 
 
-class PartialMultiTask(BaseEstimator):
-    """Predicts every target, with its uncertainty, from whichever views a row has."""
+class PartialMultiTask(Inspectable, BaseEstimator):
+    """Predicts every target, with its uncertainty, from whichever views a row has.
+
+    `X` is a DataFrame, an array, a sparse matrix, a dict of them with a table per view, or a MuData. NaN
+    means missing, in `X` and in `y`. Results are indexed like `X`, in its own names, labels and units.
+
+    Parameters
+    ----------
+    views : dict, optional
+        Each view's columns, as names, glob patterns or positions: `{"labs": ["hdl", "lab_*"]}`. By default
+        each table of a dict is a view, and a single table is one view.
+    targets : dict or str, optional
+        Each target's kind: "binary", "categorical", "ordinal", "real" or "count"; an ordinal's classes from
+        low to high; or `{"kind": "count", "cap": 30}`. One kind alone serves every column of `y`. By
+        default, kinds are inferred where there is no doubt.
+    preset : str, optional
+        "gpmt" is the published joint linear model. The default stacks nonlinear experts.
+    inference : {"svi", "map", "nuts", "bgd", "cccp"}
+        The engine. "bgd" needs a preset, and "cccp" needs coupled targets.
+    missingness : {"ignorable", "informative"}
+        By default an absent view means "not measured yet". "informative" also learns from which views are
+        absent, which is right only if new rows go missing as the training rows did.
+    mi_weight : "auto" or float
+        λ in the factor λ·n·I that couples label sets by their mutual information. "auto" chooses it on
+        held-out labels, and 0 switches the factor off.
+    mi_pairs : list of pairs of targets, optional
+        The label sets to couple.
+    categorical : list, optional
+        Columns, or patterns, whose numbers stand for categories.
+    missing_codes : dict, optional
+        Values that mean "missing", by column or pattern: `{"income": [77, 99]}`.
+    applies : dict, optional
+        The rows that a view or a target is for: `{"pregnancy": {"sex": ["female"], "age": {"min": 12}}}`.
+    completion : {"mixture", "product"}
+        How the views' proposals for a missing view combine. The mixture widens where they disagree.
+    basis : {"linear", "kernel"}, optional
+        The features φ of each view. The default model uses a kernel, and a preset is linear.
+    latent_size : int, optional
+        The size of a preset's embedding, or the most columns that `transform` returns.
+    lambda1, lambda2 : float, optional
+        λ1 and λ2 of the published objective. They need a preset.
+    draws : int, optional
+        How many posterior draws are kept; for NUTS, per chain.
+    chains : int
+        The chains of NUTS.
+    progress : bool
+        Whether long work shows a bar on a terminal or in a notebook.
+    random_state : int, NumPy generator or None
+        The same whole number and the same data give the same fit.
+
+    Attributes
+    ----------
+    schema_ : Schema
+        What was learned about the columns and the targets.
+    fitted_ : Fitted
+        The model on arrays.
+    n_features_in_ : int
+        The columns of `X`, used or not.
+    metadata_ : dict
+        Plain values of your own, to be saved with the model. The command line keeps its settings here.
+    """
+
+    schema_: Schema
+    fitted_: Fitted
+    n_features_in_: int
+    metadata_: dict[str, Any]
+    _held_out: HeldOut | None
+    _training_rows: Array | None  # hashes, in the user's order; like `_held_out`, never saved
 
     def __init__(
         self,
@@ -76,6 +151,20 @@ class PartialMultiTask(BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit on rows with any gaps. `groups` keeps one person's rows together in every hold-out."""
+        self._fit(X, y, groups, None)
+        self._warn_if_untrusted()
+        return self
+
+    def fit_parquet(self, path: str | os.PathLike[str], groups: str | None = None) -> Self:
+        """Fit on a Parquet file or folder, in memory that does not depend on its rows.
+
+        It holds the features, the columns that `targets` names and, if `groups` is given, that column.
+        """
+        self._fit(*import_module("pmtl_bayes.streaming").training_data(Path(path), self.get_params(), groups))
+        self._warn_if_untrusted()
+        return self
+
+    def _fit(self, X: Any, y: Any, groups: Any, rest: "Rest | None") -> None:
         options = self.get_params()
         check_options(options)
         rng, table = generator(self.random_state), as_table(X)
@@ -84,12 +173,12 @@ class PartialMultiTask(BaseEstimator):
         settings = read_settings(options, schema)
         rows, labels, members = schema.rows(table), schema.labels(table, y), schema.groups(table, groups)
         review(schema, table, rows, labels, members)
-        self.fitted_, self._held_out = fit_rows(
-            rows, labels, schema.heads, members, self.preset, settings, rng
-        )
-        self.schema_, self.n_features_in_ = schema, len(table.names)
-        self.metadata_: dict[str, Any] = {}
-        return self
+        further = rest.encoded(schema) if rest else None
+        fitted, held_out = fit_rows(rows, labels, schema.heads, members, self.preset, settings, rng, further)
+        fitted = replace(fitted, rows=len(rows) + len(rest or ()))
+        # One update, after all that can fail, so that an error or an interrupt leaves an earlier fit whole.
+        state = {"schema_": schema, "fitted_": fitted, "metadata_": {}, "n_features_in_": len(table.names)}
+        vars(self).update(state, _held_out=held_out, _training_rows=row_hashes(rows))
 
     def _read(self, X: Any) -> tuple[Table, Rows]:
         check_is_fitted(self)
@@ -111,6 +200,30 @@ class PartialMultiTask(BaseEstimator):
         check_prob(prob)
         table, rows = self._read(X)
         return outputs.predict_interval(self.schema_, table, *self.fitted_.forecast(rows).intervals(prob))
+
+    def predict_table(self, X: Any, prob: float = 0.9) -> pd.DataFrame:
+        """All three in one pass, as flat columns: `sick`, `sick_p_yes`, `bmi`, `bmi_lower`, `bmi_upper`."""
+        check_prob(prob)
+        table, rows = self._read(X)
+        forecast = self.fitted_.forecast(rows)
+        return outputs.predict_table(self.schema_, table, forecast.values(), *forecast.intervals(prob))
+
+    def predict_parquet(
+        self,
+        path: str | os.PathLike[str],
+        output: str | os.PathLike[str],
+        prob: float = 0.9,
+        id: str | None = None,
+    ) -> None:
+        """Write `predict_table` for a Parquet file or folder to a Parquet or CSV file, a batch at a time.
+
+        The first column is `id`, or else the index that pandas saved, or else `row`, which counts from 1.
+        """
+        check_is_fitted(self)
+        predict = partial(self.predict_table, prob=prob)
+        import_module("pmtl_bayes.streaming").write_answers(
+            predict, Path(path), Path(output), id, self.progress
+        )
 
     def sample(self, X: Any, draws: int = 200, random_state: Any = None) -> Any:
         """Posterior predictive draws: an `xarray.Dataset` with a variable per target, over draw and row."""
@@ -147,7 +260,7 @@ class PartialMultiTask(BaseEstimator):
         return [self.schema_.decode(table, self.fitted_.draw(rows, rng)) for _ in range(draws)]
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """The latent embedding: h under a preset, and otherwise the leading directions of the fused experts."""
+        """The latent embedding: h under a preset, or else the leading directions of the fused experts."""
         table, rows = self._read(X)
         return pd.DataFrame(self.fitted_.embed(rows), table.index).add_prefix("latent_")
 
@@ -157,15 +270,17 @@ class PartialMultiTask(BaseEstimator):
         It is NaN where the row has the view, where the view does not apply, and where `costs` leaves it out.
         """
         table, rows = self._read(X)
-        return advice.next_view(self.schema_, self.fitted_, table, rows, costs, targets, self.progress)
+        gains = advice.next_view(self.schema_, self.fitted_, table, rows, costs, targets, self.progress)
+        return gains.iloc[:, self.schema_.listed]
 
     def view_worth(self, X: Any) -> pd.DataFrame:
         """Views by targets: the mean information, in nats, that each view adds to a row's other views."""
         table, rows = self._read(X)
-        return advice.view_worth(self.schema_, self.fitted_, table, rows, self.progress)
+        worth = advice.view_worth(self.schema_, self.fitted_, table, rows, self.progress)
+        return worth.iloc[self.schema_.listed]
 
     def uncertainty(self, X: Any) -> pd.DataFrame:
-        """Columns (target, source): the shares of predictive variance from noise, weights and missing views."""
+        """Columns (target, source): shares of predictive variance from noise, weights and missing views."""
         table, rows = self._read(X)
         return advice.uncertainty(self.schema_, self.fitted_, table, rows, self.progress)
 
@@ -186,12 +301,12 @@ class PartialMultiTask(BaseEstimator):
         if not isinstance(self.random_state, int | np.integer):
             options["random_state"] = None
         state = {name: getattr(self, name) for name in ("schema_", "fitted_", "metadata_", "n_features_in_")}
-        storage.save(path, {"options": options, "state": state})
+        storage.save(path, {"options": storable(options), "state": state})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a saved model. Nothing in the file is run."""
         saved = storage.load(path)
         model = cls(**saved["options"])
-        vars(model).update(saved["state"], _held_out=None)
+        vars(model).update(saved["state"], _held_out=None, _training_rows=None)
         return model

@@ -1,39 +1,32 @@
 """From encoded training rows to a `Fitted` model, whichever assembly the options ask for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 
-import jax
 import numpy as np
-from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Predictor, Settings
 from pmtl_bayes.forecast import Forecast
+from pmtl_bayes.inference.sharded import own_share, require_agreement
 from pmtl_bayes.models.likelihoods import owners
+from pmtl_bayes.ordering import canonical_order, renumbered, row_hashes
 from pmtl_bayes.parallel import each
+from pmtl_bayes.progress import Counted
 from pmtl_bayes.published import fit_published
+from pmtl_bayes.stacked.experts import Opinions
 from pmtl_bayes.stacked.experts_fit import Stream
 from pmtl_bayes.stacked.fit import fit_stack
+from pmtl_bayes.stacked.fitted import Stack
 from pmtl_bayes.stacked.sampling import subsample
 
 CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums
 CORE_CELLS = 6_000_000  # and the most rows times outputs
 BATCH_CELLS = 2_000_000  # of the intermediate arrays of one batch of rows
-
-
-def row_hashes(rows: Rows) -> Array:
-    """A uint64 for each row, from its encoded cells alone."""
-    total = np.zeros(len(rows), np.uint64)
-    for v, block in enumerate(rows.blocks):
-        keys = np.random.default_rng(v).integers(2**63, size=block.shape[1], dtype=np.uint64) * 2 + 1
-        if sparse.issparse(block):
-            bits = block.data.astype("float32").view(np.uint32).astype(np.uint64)
-            total += sparse.csr_array((bits, block.indices, block.indptr), block.shape) @ keys
-        else:
-            cells = np.where(np.isnan(block), np.inf, block + 0).astype("float32", copy=False)
-            total += np.einsum("nd,d->n", cells.view(np.uint32), keys)
-    return total
+STREAM_ROWS, PROBE_ROWS = 8192, 32
+SAME_INPUT = "give every process the same data and the same whole number as random_state"
+SAME_SOFTWARE = "run every process on the same kind of machine, with the same libraries and threads"
 
 
 def core_size(heads: tuple[Head, ...]) -> int:
@@ -101,8 +94,13 @@ class HeldOut:
     It is kept in memory for ArviZ and the report, and never saved.
     """
 
-    positions: Array  # among the training rows
-    predictor: Callable[[Array | slice, int | None], Predictor]  # of some of those, under some draws
+    positions: Array  # among the training rows, ascending
+    stack: Stack
+    opinions: Opinions
+
+    def predictor(self, part: Array | slice, draws: int | None) -> Predictor:
+        """Of some of those rows, under some draws."""
+        return self.stack.fused(self.opinions.take(part), draws)
 
 
 def fit_rows(
@@ -113,23 +111,33 @@ def fit_rows(
     preset: str | None,
     settings: Settings,
     rng: np.random.Generator,
-    stream: Stream | None = None,
+    further: Counted[tuple[Rows, Array]] | None = None,
 ) -> tuple[Fitted, HeldOut | None]:
-    """Fit on `rows`, and on the further rows of `stream`."""
-    total, base = len(rows), Forecast.base_rates(heads, labels)
+    """Fit on `rows`, whatever their order, and on this process's share of any `further` ones."""
+    order = canonical_order(rows, labels, groups)
+    base = Forecast.base_rates(heads, labels[order])
+    groups = None if groups is None else renumbered(groups[order])
+    kept = np.arange(len(rows))
+    if preset is None:
+        kept = choose_core(labels[order], core_size(heads), groups, rng)
+    core, others = order[kept], np.delete(order, kept)
+    groups = None if groups is None else renumbered(groups[kept])
     if preset is not None:
-        return Fitted(fit_published(rows, labels, heads, groups, settings, rng, preset), base, total), None
-    core = choose_core(labels, core_size(heads), groups, rng) if stream is None else np.arange(total)
-    if len(core) < total:
-        others = np.setdiff1d(np.arange(total), core)[jax.process_index() :: jax.process_count()]
-        stream = in_batches(rows, labels, others)
-        rows, labels, groups = rows.take(core), labels[core], None if groups is None else groups[core]
-    stack, opinions = fit_stack(rows, labels, heads, groups, settings, rng, stream)
-    held_out = HeldOut(core, lambda part, draws: stack.fused(opinions.take(part), draws))
+        assembly = fit_published(rows.take(core), labels[core], heads, groups, settings, rng, preset)
+        return Fitted(assembly, base, len(rows)), None
+
+    stream, core_rows = None, rows.take(core)
+    probe = core_rows.take(slice(PROBE_ROWS))
+    if len(others) or further is not None:
+        require_agreement(np.append(row_hashes(probe) % 997, [len(rows), rng.integers(997)]), SAME_INPUT)
+        stream = as_stream(rows, labels, others[own_share(len(others))], further or Counted((), 0))
+    stack, opinions = fit_stack(core_rows, labels[core], heads, groups, settings, rng, stream)
+    if stream is not None:
+        require_agreement(stack.predictor(probe, 2).eta.mean(0), SAME_SOFTWARE)
     if any(not head.classes for head in heads):
-        warps = forecast_by(heads, lambda part: held_out.predictor(part, 2), rows).recalibrated(labels).warps
-        base = replace(base, warps=warps)
-    return Fitted(stack, base, total), held_out
+        forecast = forecast_by(heads, lambda part: stack.fused(opinions.take(part), 2), core_rows)
+        base = replace(base, warps=forecast.recalibrated(labels[core]).warps)
+    return Fitted(stack, base, len(rows)), HeldOut(np.sort(core), stack, opinions.take(core.argsort()))
 
 
 def choose_core(labels: Array, size: int, groups: Array | None, rng: np.random.Generator) -> Array:
@@ -140,6 +148,12 @@ def choose_core(labels: Array, size: int, groups: Array | None, rng: np.random.G
     return np.union1d(core, extra[:size])
 
 
-def in_batches(rows: Rows, labels: Array, positions: Array) -> Iterator[tuple[Rows, Array]]:
-    for start in range(0, len(positions), 8192):
-        yield rows.take(positions[start : start + 8192]), labels[positions[start : start + 8192]]
+def as_stream(rows: Rows, labels: Array, positions: Array, further: Counted[tuple[Rows, Array]]) -> Stream:
+    """Some of the rows in batches, then the further ones.
+
+    An unlabelled row leads, so that a process whose share is empty still has a zero to add to every sum.
+    """
+    parts = [positions[start : start + STREAM_ROWS] for start in range(0, len(positions), STREAM_ROWS)]
+    blank = rows.take(slice(1)), np.full_like(labels[:1], np.nan)
+    steps = chain([blank], ((rows.take(part), labels[part]) for part in parts), further)
+    return Counted(steps, 1 + len(parts) + len(further))

@@ -1,5 +1,6 @@
 """The estimator's options, checked once on entry to a fit."""
 
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.data.limits import check_draws
-from pmtl_bayes.data.names import hint, show
+from pmtl_bayes.data.names import hint, plain, show
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.published import VARIANTS
@@ -31,6 +32,15 @@ def generator(random_state: Any) -> np.random.Generator:
         raise InputError(
             f"random_state must be a whole number from 0, or None, not {random_state!r}"
         ) from None
+
+
+def storable(option: Any) -> Any:
+    """An option in the plain types that a model file holds: a range or an index becomes a list."""
+    if isinstance(option, Mapping):
+        return {storable(key): storable(value) for key, value in option.items()}
+    if isinstance(option, Iterable) and not isinstance(option, str):
+        return (tuple if isinstance(option, tuple) else list)(map(storable, option))
+    return None if option is None else plain(option)
 
 
 def is_number(value: Any, least: float, kind: type = Real) -> bool:

@@ -1,10 +1,27 @@
 """The progress bar of long work."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from tqdm import tqdm
 
 
 def track[T](steps: Iterable[T], label: str, show: bool = True) -> Iterable[T]:
-    """Iterate, with a bar on standard error once the loop has run for two seconds."""
-    return tqdm(steps, desc=label, delay=2, leave=False, disable=not show)
+    """Iterate, with a bar on a terminal or in a notebook once the loop has run for two seconds."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return tqdm(steps, desc=label, delay=2, leave=False, disable=not (show and watched))
+
+
+@dataclass(frozen=True)
+class Counted[T]:
+    """Steps that are made on demand, with their number, so that a bar can show the time left."""
+
+    steps: Iterable[T]
+    count: int
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return self.count

@@ -1,23 +1,25 @@
 """The commands that use a fitted model."""
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
 import pandas as pd
 
 import pmtl_bayes
-from pmtl_bayes import evaluation
+from pmtl_bayes import evaluation, streaming
 from pmtl_bayes.atomic import atomic_path
 from pmtl_bayes.cli.console import say
-from pmtl_bayes.cli.io import data_paths, emit, guard
+from pmtl_bayes.cli.io import data_paths, emit, guard, lone_parquet
 from pmtl_bayes.data.files.dataset import Dataset
-from pmtl_bayes.data.files.joined import unused_name
+from pmtl_bayes.data.files.joined import Paths, unused_name
 from pmtl_bayes.data.files.new_rows import read_new_rows
-from pmtl_bayes.data.files.results import completed, flatten, with_ids
+from pmtl_bayes.data.files.results import completed, with_ids
 from pmtl_bayes.data.files.write import SEPARATORS, TABLE_SUFFIXES
+from pmtl_bayes.data.outputs import flatten
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.progress import track
 
 PAGE_SUFFIXES = (".html", ".htm")
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -28,9 +30,9 @@ def _load(args: Namespace, suffixes: Iterable[str] = TABLE_SUFFIXES) -> Any:
     return pmtl_bayes.PartialMultiTask.load(args.model)
 
 
-def _read(args: Namespace, model: Any, *, labelled: bool = False) -> Dataset:
+def _read(args: Namespace, model: Any, paths: Paths | None = None, *, labelled: bool = False) -> Dataset:
     return read_new_rows(
-        data_paths(args),
+        paths or data_paths(args),
         model.schema_,
         model.metadata_,
         labelled=labelled,
@@ -39,19 +41,17 @@ def _read(args: Namespace, model: Any, *, labelled: bool = False) -> Dataset:
     )
 
 
+def _in_batches(args: Namespace, model: Any, answer: Callable[[Dataset], pd.DataFrame]) -> Any:
+    """A table with a row for each row of the data, made a batch at a time where the data allows."""
+    if (file := lone_parquet(args)) is None:
+        return answer(_read(args, model))
+    batches = track(streaming.counted(file), "rows", args.output is not None)
+    return streaming.each_batch(batches, lambda batch: answer(_read(args, model, {None: file.cells(batch)})))
+
+
 def predict(args: Namespace) -> None:
     model = _load(args)
-    X, targets = _read(args, model).X, model.schema_.targets
-    best = model.predict(X)
-    chances = model.predict_proba(X) if any(target.classes for target in targets) else pd.DataFrame()
-    ends = (
-        pd.DataFrame() if all(target.classes for target in targets) else model.predict_interval(X, args.prob)
-    )
-    parts = []
-    for target in targets:
-        detail = flatten(chances[[target.name]], "_p_") if target.classes else flatten(ends[[target.name]])
-        parts += [best[[target.name]], detail]
-    emit(with_ids(pd.concat(parts, axis=1)), args.output)
+    emit(_in_batches(args, model, lambda data: with_ids(model.predict_table(data.X, args.prob))), args.output)
 
 
 def impute(args: Namespace) -> None:
@@ -81,16 +81,20 @@ def evaluate(args: Namespace) -> None:
 
 def next_view(args: Namespace) -> None:
     model = _load(args)
-    X = _read(args, model).X
     targets = [model.schema_.target(name).name for name in args.target] or None
     if args.worth:
-        worth = model.view_worth(X)
+        worth = model.view_worth(_read(args, model).X)
         emit(with_ids(worth[targets or worth.columns].rename_axis("view")), args.output, summary=True)
         return
-    gains = model.next_view(X, (model.metadata_.get("costs", {}) | dict(args.cost)) or None, targets)
-    best = gains.fillna(-1).idxmax(axis=1).where(gains.notna().any(axis=1))
-    gains.insert(0, unused_name("next_view", gains.columns), best)
-    emit(with_ids(gains), args.output)
+    costs = (model.metadata_.get("costs", {}) | dict(args.cost)) or None
+
+    def answer(data: Dataset) -> pd.DataFrame:
+        gains = model.next_view(data.X, costs, targets)
+        best = gains.fillna(-1).idxmax(axis=1).where(gains.notna().any(axis=1))
+        gains.insert(0, unused_name("next_view", gains.columns), best)
+        return with_ids(gains)
+
+    emit(_in_batches(args, model, answer), args.output)
 
 
 def correspondence(args: Namespace) -> None:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from pmtl_bayes.data.files.joined import File, Paths
-from pmtl_bayes.data.files.write import check_output, write_delimited, write_table
+from pmtl_bayes.data.files.joined import File
+from pmtl_bayes.data.files.parquet import Parquet, is_parquet
+from pmtl_bayes.data.files.write import check_output, in_batches, write_delimited, write_table
 from pmtl_bayes.errors import InputError
 
 
-def data_paths(args: Namespace) -> Paths:
+def data_paths(args: Namespace) -> dict[File, str]:
     """The main file, and each view's own."""
     paths: dict[File, str] = {None: args.data} if getattr(args, "data", None) else {}
     for view, path in getattr(args, "view", ()):
@@ -34,11 +35,16 @@ def readable(frame: pd.DataFrame) -> str:
     return frame.to_string(index=False, na_rep="", float_format=lambda value: f"{value:.3f}")
 
 
-def emit(frame: pd.DataFrame, output: Path | None, *, summary: bool = False) -> None:
+def lone_parquet(args: Namespace) -> Parquet | None:
+    """The data, if it can be read in batches: one Parquet file or folder, with no view to be joined to it."""
+    return Parquet(Path(args.data)) if args.data and not args.view and is_parquet(Path(args.data)) else None
+
+
+def emit(frame: pd.DataFrame | Iterable[pd.DataFrame], output: Path | None, *, summary: bool = False) -> None:
     """Write a table to the output file, or else print it: as CSV or, if it is a summary, aligned."""
     if output is not None:
         write_table(frame, output)
     elif summary:
         print(readable(frame))
     else:
-        write_delimited(frame, sys.stdout)
+        write_delimited(in_batches(frame), sys.stdout)

@@ -2,15 +2,20 @@
 
 from argparse import Namespace
 from dataclasses import replace
+from typing import Any
 
 import pmtl_bayes
 from pmtl_bayes.atomic import atomic_path
 from pmtl_bayes.cli.console import say
-from pmtl_bayes.cli.io import data_paths, guard
+from pmtl_bayes.cli.io import data_paths, guard, lone_parquet
 from pmtl_bayes.data.files.draft import draft_spec
+from pmtl_bayes.data.files.new_rows import read_new_rows
+from pmtl_bayes.data.files.parquet import Batch
 from pmtl_bayes.data.files.spec import KEYS, read_spec
 from pmtl_bayes.data.files.training import read_training
+from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.streaming import Rest, draw_sample
 
 
 def init(args: Namespace) -> None:
@@ -31,8 +36,21 @@ def fit(args: Namespace) -> None:
         )
     model = pmtl_bayes.PartialMultiTask()
     spec = read_spec(args.spec, [option for option in model.get_params() if option not in KEYS])
-    training = read_training(data_paths(args), replace(spec, decimal=args.decimal or spec.decimal))
-    model.set_params(**training.options).fit(training.data.X, training.data.y, groups=training.groups)
+    reading, rest = replace(spec, decimal=args.decimal or spec.decimal), None
+    if spec.model.get("preset") is None and (file := lone_parquet(args)) is not None:
+        options = model.get_params() | spec.model | {"targets": spec.targets, "categorical": spec.categorical}
+        sample = draw_sample(file, options, spec.groups)
+        training = read_training({None: file.cells(sample)}, reading)
+
+        def read(schema: Schema, batch: Batch) -> tuple[Any, Any]:
+            data = read_new_rows({None: file.cells(batch)}, schema, training.metadata, labelled=True)
+            return data.X, data.y
+
+        rest = Rest(file, sample.positions, read)
+    else:
+        training = read_training(data_paths(args), reading)
+    model.set_params(**training.options)._fit(training.data.X, training.data.y, training.groups, rest)
+    model._warn_if_untrusted()
     model.metadata_ = training.metadata | {"decimal": spec.decimal}
     model.save(args.output)
     say(f"wrote {args.output}")

@@ -79,13 +79,14 @@ def _duplicates(schema: Schema, rows: Rows, columns: list[Array]) -> list[str]:
     """Pairs of varying columns that are encoded alike. One column in two views is no pair."""
     first: dict[int, tuple[int, Name]] = {}
     pairs = []
-    for view, block, own in zip(schema.views, rows.blocks, columns, strict=True):
+    for v in schema.listed:
+        view, block, own = schema.views[v], rows.blocks[v], columns[v]
         if isinstance(block, np.ndarray):
             support = view.numbers.support
             varying = [*view.numeric[support.low < support.high].tolist()]
             varying += [k for k, category in view.categories.items() if len(category.levels) > 1]
             hashes = _hashes(block, view.origins).tolist()
-            for k in varying:
+            for k in sorted(varying, key=view.places.__getitem__):
                 j, name = first.setdefault(hashes[k], (own[k], view.columns[k]))
                 if j != own[k] and name != view.columns[k]:
                     pairs.append(f"{show(view.columns[k])} repeats {show(name)}")

@@ -74,7 +74,7 @@ class Gaps:
                 values = numbers[rows, places[k]]
                 if view.numbers.support.kinds[places[k]] == "b":
                     values = values.astype(bool)
-            yield Patch(self.key(k), name, rows, values)
+            yield Patch(self.key(k), name, rows, values, view.places[k])
 
 
 def fill(views: Sequence[Gaps], mean: Sequence[Array], sd: Sequence[Array]) -> Any:
@@ -106,6 +106,7 @@ def interval(views: Sequence[Gaps], mean: Sequence[Array], sd: Sequence[Array], 
     """
     check_prob(prob)
     ends: dict[tuple[Name, Name], Array] = {}
+    places: dict[tuple[Name, Name], int] = {}
     for gaps, centre, spread in zip(views, mean, sd, strict=True):
         view, support = gaps.view, gaps.view.numbers.support
         middle, reach = gaps.numeric(centre), ndtri((1 + prob) / 2) * gaps.numeric(spread)
@@ -116,10 +117,12 @@ def interval(views: Sequence[Gaps], mean: Sequence[Array], sd: Sequence[Array], 
         both = np.where(np.isnan(gaps.observed), both, gaps.observed)
         for i in np.flatnonzero(support.kinds != "b"):
             column = gaps.key(view.numeric[i]), view.columns[view.numeric[i]]
-            earlier = ends.get(column)
+            earlier, place = ends.get(column), view.places[view.numeric[i]]
+            places[column] = min(place, places.get(column, place))
             ends[column] = (
                 both[..., i] if earlier is None else np.where(np.isnan(earlier), both[..., i], earlier)
             )
+    ends = {column: ends[column] for column in sorted(ends, key=places.__getitem__)}
     shared = pd.Index([name for _, name in ends], dtype=object, tupleize_cols=False).duplicated(keep=False)
     names = [f"{key}:{name}" if clash else name for (key, name), clash in zip(ends, shared, strict=True)]
     return bounds_frame(names, list(ends.values()), views[0].table.index)

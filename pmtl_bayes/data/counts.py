@@ -29,7 +29,7 @@ class Counts(Record):
     def learn(cls, matrix: sparse.csr_array, present: Array, kinds: Array) -> "Counts":
         """Fit to a matrix from `compress`."""
         values, columns, width = matrix.data, matrix.indices, matrix.shape[1]
-        sizes = np.abs(values, dtype=float)
+        sizes = np.sort(np.abs(values)).astype(float)
         typical = float(np.median(sizes)) if len(sizes) else 1.0
         logs = np.log1p(sizes / typical).clip(max=CLIP)
         scale = float(np.sqrt(np.mean(logs**2))) if len(sizes) else 1.0

@@ -78,7 +78,7 @@ class Layout(Record):
 
     def adopt(self, table: Table, views: Sequence[View]) -> Table:
         """The table under the training names, which go by position where either side has none."""
-        expected = {view.name: view.columns for view in views} | self.columns
+        expected = {view.name: view.listed for view in views} | self.columns
         if not table.is_dict and None not in self.columns:
             self._require_distinct(table)
         renamed = {}

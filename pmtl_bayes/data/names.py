@@ -25,6 +25,12 @@ def plain(value: Any) -> Any:
     return value if type(value) in (bool, int, float, str) else str(value)
 
 
+def natural(name: Name) -> tuple[list[Any], str]:
+    """A key that sorts any names, with q2 before q10."""
+    parts = re.split(r"([0-9]+)", str(name))
+    return [int(part) if k % 2 else part for k, part in enumerate(parts)], repr(name)
+
+
 def show(value: Any) -> str:
     """A name or a cell, quoted on one line."""
     text = repr(plain(value))

@@ -65,6 +65,22 @@ def predict_interval(schema: Schema, X: Any, lower: ByTarget, upper: ByTarget) -
     return bounds_frame([target.name for target in numeric.values()], ends, index)
 
 
+def predict_table(schema: Schema, X: Any, values: ByTarget, lower: ByTarget, upper: ByTarget) -> pd.DataFrame:
+    """Each target's prediction, followed by its probabilities or else by the ends of its interval."""
+    discrete = [bool(target.classes) for target in schema.targets]
+    details = [flatten(predict_proba(schema, X, values), "_p_")] if any(discrete) else []
+    details += [] if all(discrete) else [flatten(predict_interval(schema, X, lower, upper))]
+    owners = [t for t, target in enumerate(schema.targets) for _ in target.classes]
+    owners += [t for t, target in enumerate(schema.targets) if not target.classes for _ in range(2)]
+    order = np.argsort([*range(len(discrete)), *owners], kind="stable")
+    return pd.concat([predict(schema, X, values), *details], axis=1).iloc[:, order]
+
+
+def flatten(frame: pd.DataFrame, joint: str = "_") -> pd.DataFrame:
+    """Columns such as ("bmi", "lower") under names such as "bmi_lower"."""
+    return frame.set_axis([f"{name}{joint}{part}" for name, part in frame.columns], axis=1)
+
+
 def sample(schema: Schema, X: Any, draws: Array) -> "xarray.Dataset":
     """A variable per target, over the dimensions draw and row, from (S, n, T) draws.
 

@@ -20,14 +20,15 @@ class Patch(NamedTuple):
     name: Name
     rows: Array
     values: Array
+    place: int  # new columns are added in this order
 
 
 def patched(table: Table, patches: Sequence[Patch]) -> Any:
     """The user's table, or dict of tables on their common rows. Where patches overlap, the first holds."""
     columns = {key: _columns(table, key) for key in table.sources}
-    for patch in patches:
+    for patch in sorted(patches, key=lambda patch: patch.place):
         columns.setdefault(patch.key, {}).setdefault(patch.name, np.full(len(table), np.nan))
-    for key, name, rows, values in reversed(patches):
+    for key, name, rows, values, _ in reversed(patches):
         if len(values):
             columns[key][name] = _write(columns[key][name], rows, values)
     tables = {}

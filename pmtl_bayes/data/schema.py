@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pmtl_bayes.data.conditions import Condition, read_conditions
 from pmtl_bayes.data.ids import require_unique
 from pmtl_bayes.data.layout import Layout, choose_columns
 from pmtl_bayes.data.limits import MAX_TARGETS, check_limit
-from pmtl_bayes.data.names import Name, as_list, as_mapping, expand, hint, listing, plain, show, warn
+from pmtl_bayes.data.names import Name, as_list, as_mapping, expand, hint, listing, natural, plain, show, warn
 from pmtl_bayes.data.tables import Table, as_table
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.data.views import Remarks, View
@@ -24,7 +25,10 @@ from pmtl_bayes.errors import InputError
 
 @dataclass(frozen=True)
 class Schema(Record):
-    """The views and targets of a fit. Each `X` is a `Table`, or anything that `as_table` reads."""
+    """The views and targets of a fit. Each `X` is a `Table`, or anything that `as_table` reads.
+
+    Views and their columns are sorted by name, so that the order in which they come changes no fit.
+    """
 
     layout: Layout
     views: tuple[View, ...]
@@ -63,9 +67,13 @@ class Schema(Record):
         missing = _read_codes(missing_codes, [*table.names, *labels.names])
         conditions = read_conditions(applies, [*columns, *specs], table)
         applicable = _applicable(table, list(specs), conditions, missing)
+        firsts = dict(zip(columns, accumulate(map(len, columns.values()), initial=0), strict=False))
         return cls(
             Layout.of(table),
-            tuple(View.learn(name, table, chosen, declared, missing) for name, chosen in columns.items()),
+            tuple(
+                View.learn(name, table, columns[name], firsts[name], declared, missing)
+                for name in sorted(columns, key=natural)
+            ),
             tuple(
                 Target.learn(name, spec, labels, labels.find(name), applicable[:, t], missing)
                 for t, (name, spec) in enumerate(specs.items())
@@ -77,6 +85,11 @@ class Schema(Record):
     @cached_property
     def view_names(self) -> tuple[Name, ...]:
         return tuple(view.name for view in self.views)
+
+    @cached_property
+    def listed(self) -> list[int]:
+        """The positions of the views, in the order in which the user listed them."""
+        return sorted(range(len(self.views)), key=lambda v: self.views[v].places[0])
 
     @cached_property
     def target_names(self) -> tuple[Name, ...]:

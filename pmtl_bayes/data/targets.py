@@ -55,7 +55,7 @@ class Target(Record):
                         raise InputError(f"{place} holds {show(values[k])}: {reason}")
                 return cls(name, kind, classes, _dtype_name(y.dtype(j), classes, seen))
         cells = np.where(applies, _numbers(y, j, missing, kind), np.nan)
-        known = cells[~np.isnan(cells)]
+        known = np.sort(cells[~np.isnan(cells)])  # so that not even rounding depends on the order of rows
         _require_labels(name, len(known))
         if kind == "real":
             spread = float(known.std()) if known.min() < known.max() else 1.0
@@ -78,6 +78,10 @@ class Target(Record):
 def _require_labels(name: Name, count: int) -> None:
     if not count:
         raise InputError(f"target {show(name)} has no label: it is missing (NaN) in every row it applies to")
+
+
+def declared_kind(name: Name, spec: Any) -> Kind | None:
+    return _declared(name, spec)[0]
 
 
 def _declared(name: Name, spec: Any) -> tuple[Any, tuple[Any, ...] | None, float | None]:

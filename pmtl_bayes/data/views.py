@@ -24,7 +24,7 @@ from pmtl_bayes.data.cells import (
 )
 from pmtl_bayes.data.counts import Counts
 from pmtl_bayes.data.limits import MAX_CELLS, check_limit
-from pmtl_bayes.data.names import Name, abridge, listing, show, warn
+from pmtl_bayes.data.names import Name, abridge, listing, natural, show, warn
 from pmtl_bayes.data.scaling import Scaling
 from pmtl_bayes.data.tables import Table
 from pmtl_bayes.errors import InputError
@@ -53,19 +53,25 @@ class Remarks:
 
 @dataclass(frozen=True)
 class View(Record):
-    """A view's columns. Its block holds the numeric ones first, and then each category's."""
+    """A view's columns, sorted by name. Its block holds the numeric ones first, then each category's."""
 
     name: Name
     columns: tuple[Name, ...]
     keys: tuple[Name, ...]  # the table of a dict that each column came from, or None
+    places: Array  # of each column among those of all views, as the user listed them
     numbers: Scaling | Counts
     categories: dict[int, Category]  # by position among the columns
 
     @classmethod
     def learn(
-        cls, name: Name, table: Table, columns: Array, declared: Collection[Name], missing: Codes
+        cls, name: Name, table: Table, columns: Array, first: int, declared: Collection[Name], missing: Codes
     ) -> "View":
-        """Fit to some columns of a table, of which the `declared` ones are categories whatever they hold."""
+        """Fit to some columns of a table, of which the `declared` ones are categories whatever they hold.
+
+        `first` is the number of columns in the views that the user listed before this one.
+        """
+        order = np.array(sorted(range(len(columns)), key=lambda k: natural(table.names[columns[k]])))
+        columns = columns[order]
         names = tuple(table.names[j] for j in columns)
         kinds = np.where(table.numeric[columns], table.kinds[columns], "f")
         categories = {}
@@ -87,7 +93,12 @@ class View(Record):
                 if ID_NAME.search(str(table.names[numeric[k]])):
                     known = cells[~np.isnan(cells[:, k]), k]
                     _refuse_id(table.names[numeric[k]], len(np.unique(known)), len(known))
-        return cls(name, names, tuple(table.keys[j] for j in columns), numbers, categories)
+        return cls(name, names, tuple(table.keys[j] for j in columns), first + order, numbers, categories)
+
+    @cached_property
+    def listed(self) -> tuple[Name, ...]:
+        """The columns in the user's order."""
+        return tuple(self.columns[k] for k in self.places.argsort())
 
     @cached_property
     def numeric(self) -> Array:

@@ -9,6 +9,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.conjugate import Sums
 
 ROWS = 1024  # per device and call: one shape, so one compilation for each width
@@ -34,12 +35,28 @@ def products(features: Array, both: Array) -> Array:
     return total
 
 
-def over_processes(total: Array) -> Array:
-    """The sum of every process's array."""
+def own_share(n: int) -> slice:
+    """This process's part of n rows."""
+    rank, count = jax.process_index(), jax.process_count()
+    return slice(n * rank // count, n * (rank + 1) // count)
+
+
+def gathered(own: Array) -> Array:
+    """Every process's array, along a new first axis."""
     if jax.process_count() == 1:
-        return total
-    with jax.enable_x64(True):
-        return np.asarray(process_allgather(total)).sum(0)
+        return own[None]
+    try:
+        with jax.enable_x64(True):
+            return np.asarray(process_allgather(own))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        raise FitError("another process of the fit has stopped or cannot be reached; see its log") from error
+
+
+def require_agreement(own: Array, advice: str) -> None:
+    """Sums can be added only if every process has built the same bases, so compare what shows that."""
+    every = gathered(own.astype(float))
+    if not np.allclose(every, every[0], rtol=0, atol=0.01, equal_nan=True):
+        raise FitError(f"the processes of the fit disagree; {advice}")
 
 
 def accumulate[K: Hashable](pieces: Iterable[tuple[K, Array, Array]]) -> dict[K, Sums]:
@@ -48,4 +65,4 @@ def accumulate[K: Hashable](pieces: Iterable[tuple[K, Array, Array]]) -> dict[K,
     for key, features, outputs in pieces:
         both = np.hstack([features, np.ones((len(features), 1), features.dtype), outputs])
         totals[key] = totals.get(key, 0) + products(both[:, : features.shape[1] + 1], both)
-    return {key: Sums(*np.hsplit(over_processes(total), [len(total)])) for key, total in totals.items()}
+    return {key: Sums(*np.hsplit(gathered(total).sum(0), [len(total)])) for key, total in totals.items()}

@@ -86,7 +86,7 @@ def test_repeated_visits_need_groups(people, width, noise):
 def test_views_that_never_meet_are_named(clinic):
     X, y, views, _ = clinic
     [message] = said(X.assign(waist=X.waist.where(X.hdl.isna())), y, views)
-    assert "not identified: 'labs' and 'body'" in message
+    assert "not identified: 'body' and 'labs'" in message
 
 
 def test_tables_that_hardly_overlap_are_named(clinic):

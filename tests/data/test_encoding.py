@@ -88,7 +88,7 @@ def test_categories_are_one_hot_and_none_can_be_an_answer():
 
 def test_unseen_categories_are_missing_with_one_warning(clinic):
     X, *_, schema = clinic
-    with pytest.warns(DataWarning, match="'other' in column 'sex', 'east' in column 'region'") as caught:
+    with pytest.warns(DataWarning, match="'east' in column 'region', 'other' in column 'sex'") as caught:
         rows = schema.rows(X.assign(sex="other", region="east"))
     assert len(caught) == 1 and caught[0].filename == __file__
     np.testing.assert_equal(rows.blocks, schema.rows(X.assign(sex=None, region=None)).blocks)
@@ -108,7 +108,7 @@ def test_codes_and_numbered_categories_can_be_declared():
 def test_constant_and_empty_columns_ignore_what_comes_later():
     schema = learn(pd.DataFrame({"same": [3.0] * 20, "empty": None, "word": "a"}))
     block = schema.rows(pd.DataFrame({"same": [9.0], "empty": "text", "word": "a"})).blocks[0]
-    np.testing.assert_array_equal(block, [[0, np.nan, 0]])
+    np.testing.assert_array_equal(block, [[np.nan, 0, 0]])
 
 
 @pytest.mark.parametrize(("rows", "factor"), [(200, 0.01), (200, 2.2), (200, 1 / 2.54), (1, 10)])

@@ -50,7 +50,7 @@ def test_a_dict_is_joined_on_its_ids(clinic):
     parts = {view: part.sample(frac=1, random_state=len(view)) for view, part in split(X, views).items()}
     table = as_table(parts)
     joined, expected = Schema.learn(table, y), schema.rows(X.loc[table.index])
-    assert joined.view_names == tuple(views)
+    assert [joined.view_names[v] for v in joined.listed] == list(views)
     assert_same(joined.rows(table), expected)
     assert_same(schema.rows(table), expected)
     assert_same(joined.rows(X), schema.rows(X))
@@ -62,8 +62,8 @@ def test_tables_that_share_column_names_are_kept_apart(clinic):
     parts = {"rna": X[["age"]].set_axis(["TP53"], axis=1), "protein": X[["waist"]].set_axis(["TP53"], axis=1)}
     schema = Schema.learn(parts, y)
     rows = schema.rows({"protein": parts["protein"]})
-    assert not rows.present[:, 0].any()
-    np.testing.assert_array_equal(rows.blocks[1], schema.rows(parts).blocks[1])
+    assert not rows.present[:, 1].any()
+    np.testing.assert_array_equal(rows.blocks[0], schema.rows(parts).blocks[0])
     with pytest.raises(InputError, match="must be a dict"):
         schema.rows(parts["protein"])
     with pytest.raises(InputError, match="unknown table 'rnna'.*'rna'"):
@@ -85,8 +85,9 @@ def test_arrays_go_by_position(clinic):
     schema = Schema.learn(X.to_numpy(), y.to_numpy(), {"a": [0], "b": range(1, 3)}, {"i": None, "c": "real"})
     parts = {"a": X["age"].to_numpy(), "b": sparse.csr_matrix(X.to_numpy()[:, 1:])}
     for held in (X, X.to_numpy(), X.to_numpy().tolist(), parts):
-        assert_same(schema.rows(held), named.rows(X))
+        assert_same(schema.rows(held), schema.rows(X))
         assert_same(named.rows(held), named.rows(X))
+    np.testing.assert_array_equal(schema.rows(X).blocks[1], named.rows(X).blocks[1][:, ::-1])
     np.testing.assert_array_equal(schema.labels(X, y.to_numpy()), named.labels(X, y))
     with pytest.raises(InputError, match="X has 2 features, but PartialMultiTask is expecting 3"):
         schema.rows(X.to_numpy()[:, :2])
@@ -98,7 +99,7 @@ def test_patterns_match_names_and_an_exact_name_wins(clinic):
     X, y, *_ = clinic
     X = X.rename(columns={"hdl": "lab[1]", "crp": "lab1"})
     schema = Schema.learn(X, y, {"all": "lab*", "one": ["lab[1]", "age"], "two": ["age"]})
-    assert [view.columns for view in schema.views] == [("lab[1]", "lab1"), ("lab[1]", "age"), ("age",)]
+    assert [view.listed for view in schema.views] == [("lab[1]", "lab1"), ("lab[1]", "age"), ("age",)]
 
 
 def test_a_row_is_encoded_alike_alone_and_in_a_batch(clinic):
@@ -123,7 +124,7 @@ def test_an_absent_view_is_a_missing_one(clinic):
         (lambda X: X.rename(columns={"hdl": "hld"}), "'hdl' of view 'labs'.*'hld'"),
         (lambda X: X.rename(columns={"waist": "Waist "}), "'waist' of view 'body'.*'Waist '"),
         (lambda X: X.drop(columns="crp"), "'crp' of view 'labs'"),
-        (lambda X: X[["age"]].set_axis(["other"], axis=1), "lacks column 'age'"),
+        (lambda X: X[["age"]].set_axis(["other"], axis=1), "lacks column 'waist'"),
         (lambda X: X.assign(hdl=X.hdl.mask(X.index == "P-5", np.inf)), "'hdl', row 'P-5' holds inf"),
         (lambda X: X.assign(hdl=X.hdl.astype(object).mask(X.index == "P-5", "<3")), "'hdl', row 'P-5'.*'<3'"),
     ],

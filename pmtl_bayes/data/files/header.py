@@ -27,6 +27,13 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(fold(name), fold(pattern))
 
 
+def among(pattern: str, names: Collection[str]) -> list[str]:
+    """The names that a name or a pattern stands for. An exact name is never a pattern."""
+    if pattern in names:
+        return [pattern]
+    return [name for name in names if fold(name) == fold(pattern) or matches(name, pattern)]
+
+
 def column_names(header: Sequence[str]) -> list[str]:
     """Header cells as names. A column with none is called "", or `ROW_NAMES` if it is the first."""
     names = [re.sub(ESCAPED, r"\1", unicodedata.normalize("NFC", cell.strip())) for cell in header]

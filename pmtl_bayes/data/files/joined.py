@@ -19,7 +19,7 @@ from pmtl_bayes.data.sources import Source, as_source
 from pmtl_bayes.errors import InputError
 
 type File = str | None  # the view that a file was given for, or None for the main file
-type Paths = Mapping[File, str]
+type Paths = Mapping[File, str | Table]  # a table stands for a file of which some rows have been read
 
 
 def _identifiers(table: Table, name: str) -> pd.Series:
@@ -47,11 +47,14 @@ def _read_ids(table: Table, name: str) -> pd.Index:
 
 def _count_rows(table: Table) -> pd.Index:
     """Numbers from 1, for a table without ids."""
+    name = unused_name("row", table.names)
+    if table.typed:  # no row was skipped, but this may be a batch or a sample
+        return pd.Index(table.rows, name=name)
     if gaps := np.flatnonzero(np.diff(table.rows) > 1).tolist():
         warn(
             f"{table.source}, row {table.rows[gaps[0]] + 1} is empty; empty rows are skipped, and not counted"
         )
-    return pd.RangeIndex(1, len(table) + 1, name=unused_name("row", table.names))
+    return pd.RangeIndex(1, len(table) + 1, name=name)
 
 
 def _refuse_transposed(table: Table, wanted: Collection[str]) -> None:
@@ -66,7 +69,9 @@ def read_tables(paths: Paths, wanted: Collection[str]) -> dict[File, Table]:
     """Read the files, whose headers hold some of the wanted names or patterns."""
     if not paths:
         raise InputError("give a data file, or one for each view as --view NAME=FILE")
-    tables = {file: read_table(path, wanted) for file, path in paths.items()}
+    tables = {
+        file: path if isinstance(path, Table) else read_table(path, wanted) for file, path in paths.items()
+    }
     for table in tables.values():
         _refuse_transposed(table, wanted)
     return tables
@@ -87,6 +92,7 @@ class Joined:
     ids: dict[File, pd.Index]
     index: pd.Index
     notation: Notation
+    id_name: str | None
 
     @classmethod
     def of(cls, tables: dict[File, Table], id_name: str | None, notation: Notation) -> "Joined":
@@ -104,7 +110,7 @@ class Joined:
             outline = pd.DataFrame(np.broadcast_to(False, (len(table), len(set(table.names)))), copy=False)
             outline.index, outline.columns = ids[file], list(set(table.names))
             sources[table.source] = as_source(outline, table.source)
-        return cls(tables, ids, join(sources), notation)
+        return cls(tables, ids, join(sources), notation, id_name)
 
     def file_for(self, view: str) -> File:
         """A view's own file, or else the main one."""

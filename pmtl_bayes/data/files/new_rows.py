@@ -58,7 +58,7 @@ def _holders(files: Joined, schema: Schema, others: Collection[str]) -> list[lis
                 f"{source} has no column {name!r}, of the view {view.name!r}{hint(name, strangers)}"
             )
     if not any(whole):
-        examples = listing(schema.views[0].columns, 3)
+        examples = listing(schema.views[schema.listed[0]].listed, 3)
         raise InputError(f"{files.tables[None].source} has none of the model's columns, such as {examples}")
     return [[file] if complete else [] for file, complete in zip(own, whole, strict=True)]
 
@@ -117,11 +117,14 @@ def read_new_rows(
     notation = Notation(decimal or metadata.get("decimal"), metadata.get("missing_text", MISSING_TEXT))
     files = Joined.of(tables, _id_name(tables, id_name or metadata.get("id"), bool(id_name)), notation)
     holders = _holders(files, schema, [str(files.index.name), *metadata.get("other_columns", ())])
-    features = [
-        Column(name, kind, own, key)
+    placed = {
+        place: Column(name, kind, own, key)
         for view, own in zip(schema.views, holders, strict=True)
-        for name, kind, key in zip(view.columns, _view_types(schema, view), view.keys, strict=True)
-    ]
+        for place, name, kind, key in zip(
+            view.places, view.columns, _view_types(schema, view), view.keys, strict=True
+        )
+    }
+    features = [placed[place] for place in sorted(placed)]
     features += _condition_columns(files, schema, in_views)
     features.sort(key=lambda column: bool(column.files))  # a column of two views is read if either is there
     return Dataset.gather(files, features, _label_columns(files, schema) if labelled else [])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pmtl_bayes.data.files.delimited import read_delimited
 from pmtl_bayes.data.files.non_data import drop_blank_rows, drop_totals
-from pmtl_bayes.data.files.parquet import read_parquet
+from pmtl_bayes.data.files.parquet import is_parquet, read_parquet
 from pmtl_bayes.data.files.table import Table
 from pmtl_bayes.data.files.workbook import read_workbook
 from pmtl_bayes.errors import InputError
@@ -31,7 +31,7 @@ def read_table(source: str | Path, wanted: Collection[str] = ()) -> Table:
         raise InputError(f"{path} is a pipe or a device; save the table to a file first")
     if suffix in _OTHER_FORMATS:
         raise InputError(f"{path}: a table must be CSV, TSV, Parquet or .xlsx, not {suffix}")
-    if path.is_dir() or suffix in (".parquet", ".pq"):
+    if is_parquet(path):
         table = read_parquet(path)
     else:
         is_workbook = suffix in (".xlsx", ".xlsm")

@@ -15,15 +15,11 @@ from pmtl_bayes.data.files.numbers import plain_numbers
 from pmtl_bayes.data.files.table import is_text
 
 
-def flatten(frame: pd.DataFrame, joint: str = "_") -> pd.DataFrame:
-    """Columns such as ("bmi", "lower") under names such as "bmi_lower"."""
-    return frame.set_axis([f"{name}{joint}{part}" for name, part in frame.columns], axis=1)
-
-
 def with_ids(frame: pd.DataFrame) -> pd.DataFrame:
     """The index as the first column."""
     frame = frame.rename(columns=str)
-    return frame.reset_index(names=unused_name(str(frame.index.name), frame.columns))
+    names = [unused_name("row" if name is None else str(name), frame.columns) for name in frame.index.names]
+    return frame.reset_index(names=names, allow_duplicates=True)
 
 
 def _as_stored(cells: pa.Array, typed: bool, as_text: bool) -> pd.Series:
@@ -63,17 +59,13 @@ def _filled_column(stored: pd.Series, read: pd.Series, filled: pd.Series, as_tex
 
 def _columns(data: Dataset, filled: Any, as_text: bool) -> Iterator[tuple[File, str, pd.Series]]:
     """Each file's columns in their order, and then those of the absent views."""
-    files, id_name = data.files, str(data.files.index.name)
+    files, id_name = data.files, data.files.id_name
     for file, table in files.tables.items():
         features = {
             table.position(str(column.name)): column for column in data.features if file in column.files
         }
         for at, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
-            if (
-                id_name in table
-                and at == table.position(id_name)
-                and not isinstance(files.index, pd.RangeIndex)
-            ):
+            if id_name and at == table.position(id_name):
                 continue
             stored = files.align(file, _as_stored(cells, table.typed, as_text or at in features))
             if column := features.get(at):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pmtl_bayes.data.files.cells import ColumnType, Notation
 from pmtl_bayes.data.files.dataset import Column, Dataset
-from pmtl_bayes.data.files.header import fold, is_glob, matches
+from pmtl_bayes.data.files.header import among, is_glob
 from pmtl_bayes.data.files.joined import Joined, Paths, read_tables, unused_name
 from pmtl_bayes.data.files.spec import Spec
 from pmtl_bayes.data.names import hint
@@ -25,16 +25,10 @@ class Training:
     metadata: dict[str, Any]  # what later commands need in place of the TOML file
 
 
-def _among(pattern: str, names: Collection[str]) -> list[str]:
-    if pattern in names:
-        return [pattern]
-    return [name for name in names if fold(name) == fold(pattern) or matches(name, pattern)]
-
-
 def _chosen(files: Joined, pattern: str, names: Collection[str], key: str) -> list[str]:
     """The used columns that a pattern stands for. It must match some column, if only an unused one."""
-    found = _among(pattern, names)
-    if not found and not _among(pattern, every := files.other_names(())):
+    found = among(pattern, names)
+    if not found and not among(pattern, every := files.other_names(())):
         raise InputError(f"`{key}` lists {pattern!r}, which is no column of the data{hint(pattern, every)}")
     return found
 
@@ -106,7 +100,7 @@ def read_training(paths: Paths, spec: Spec) -> Training:
 
     in_views = dict.fromkeys(name for names in views.values() for name in names)
     applies = {
-        name: {(_among(column, in_views) or [column])[0]: rule for column, rule in rules.items()}
+        name: {(among(column, in_views) or [column])[0]: rule for column, rule in rules.items()}
         for name, rules in spec.applies.items()
     }
     features = _features(files, views, [column for rules in applies.values() for column in rules])

@@ -1,6 +1,7 @@
 """Writing tables, whole or not at all, with users' text kept as text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from pyarrow import parquet
 
 from pmtl_bayes.atomic import atomic_path
 from pmtl_bayes.data.files.header import FORMULA_START
@@ -51,11 +53,26 @@ def _defuse(cells: pd.Series) -> pd.Series:
     return text.mask(np.asarray(risky), "'" + text) if pc.any(risky).as_py() else text
 
 
-def write_delimited(frame: pd.DataFrame, target: Path | TextIO, separator: str = ",") -> None:
-    """Write CSV to a file or a stream."""
-    safe = pd.concat([_defuse(cells) for _, cells in frame.items()], axis=1)
-    header = _defuse(pd.Series(frame.columns, dtype="str")).tolist()
-    safe.to_csv(target, sep=separator, header=header, index=False, lineterminator="\n")
+def write_delimited(frames: Iterable[pd.DataFrame], stream: TextIO, separator: str = ",") -> None:
+    """Write batches of rows as one CSV table."""
+    for number, frame in enumerate(frames):
+        safe = pd.concat([_defuse(cells) for _, cells in frame.items()], axis=1)
+        header = False if number else _defuse(pd.Series(frame.columns, dtype="str")).tolist()
+        safe.to_csv(stream, sep=separator, header=header, index=False, lineterminator="\n")
+
+
+def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
+    first = next(frames)
+    if not first.columns.is_unique:
+        twice = first.columns[first.columns.duplicated()][0]
+        raise InputError(f"Parquet cannot hold two columns called {twice!r}; write CSV")
+    schema = pa.Schema.from_pandas(first, preserve_index=False)
+    for j, column in enumerate(schema):
+        if pa.types.is_null(column.type):  # text, of which the first batch has none
+            schema = schema.set(j, column.with_type(pa.large_string()))
+    with parquet.ParquetWriter(path, schema) as writer:
+        for frame in chain([first], frames):
+            writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
 
 
 def _sheet_cell(sheet: Any, value: Any) -> Any:
@@ -70,30 +87,35 @@ def _sheet_cell(sheet: Any, value: Any) -> Any:
     return cell
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    if len(frame) >= SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS:
-        raise InputError(f"{len(frame)} rows by {frame.shape[1]} columns is too large for .xlsx; write CSV")
-    book = openpyxl.Workbook(write_only=True)
+def _write_workbook(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    book, rows = openpyxl.Workbook(write_only=True), 0
     sheet = book.create_sheet("table")
     try:
-        sheet.append([_sheet_cell(sheet, name) for name in frame.columns])
-        for row in frame.astype(object).itertuples(index=False, name=None):
-            sheet.append([_sheet_cell(sheet, value) for value in row])
+        for number, frame in enumerate(frames):
+            rows += len(frame)
+            if rows >= SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS:
+                raise InputError(f"{rows} rows by {frame.shape[1]} columns is too large for .xlsx; write CSV")
+            if not number:
+                sheet.append([_sheet_cell(sheet, name) for name in frame.columns])
+            for row in frame.astype(object).itertuples(index=False, name=None):
+                sheet.append([_sheet_cell(sheet, value) for value in row])
     finally:
         book.save(path)  # also closes the sheet's own temporary file
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Write the columns, not the index, in the format that the path's suffix names."""
+def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> None:
+    """Write a table's columns, not its index, in the format that the suffix names. It may come in batches."""
     check_output(path, (), TABLE_SUFFIXES)
-    suffix = path.suffix.lower()
+    suffix, frames = path.suffix.lower(), in_batches(table)
     with atomic_path(path) as draft:
         if suffix == ".parquet":
-            if not frame.columns.is_unique:
-                twice = frame.columns[frame.columns.duplicated()][0]
-                raise InputError(f"Parquet cannot hold two columns called {twice!r}; write CSV")
-            frame.to_parquet(draft, index=False)
+            _write_parquet(frames, draft)
         elif suffix == ".xlsx":
-            _write_workbook(frame, draft)
+            _write_workbook(frames, draft)
         else:
-            write_delimited(frame, draft, SEPARATORS[suffix])
+            with draft.open("w", encoding="utf-8", newline="") as stream:
+                write_delimited(frames, stream, SEPARATORS[suffix])
+
+
+def in_batches(table: pd.DataFrame | Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    return iter([table] if isinstance(table, pd.DataFrame) else table)

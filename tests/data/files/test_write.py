@@ -32,8 +32,8 @@ def test_text_is_never_a_formula(tmp_path):
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
 def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch, failure):
-    def fail_halfway(self, path, **options):
-        path.write_text("half")
+    def fail_halfway(self, stream, **options):
+        stream.write("half")
         raise failure
 
     (tmp_path / "out.csv").write_text("earlier")
