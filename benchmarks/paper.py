@@ -74,7 +74,9 @@ def run(args):
             for column in COLUMNS:
                 scores = measure(case, positive_scores(case, column, args))
                 found.append({"set": name, "split": split, "column": column} | scores)
-        print(f"{name}: {len(case.X_train)} training rows, {time.process_time() - start:.0f} CPU s", flush=True)
+        print(
+            f"{name}: {len(case.X_train)} training rows, {time.process_time() - start:.0f} CPU s", flush=True
+        )
     return pd.DataFrame(found)
 
 
@@ -113,7 +115,9 @@ def main():
     parser.add_argument("folder", type=Path, help="holds NAME.npz for each set")
     parser.add_argument("--sets", nargs="+", choices=list(TABLE_2), default=list(TABLE_2))
     parser.add_argument("--splits", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=1000, help="most training rows, for every column; 0 for all")
+    parser.add_argument(
+        "--rows", type=int, default=1000, help="most training rows, for every column; 0 for all"
+    )
     parser.add_argument("--latent-size", type=int, default=100, help="z; 0 for the preset's own choice")
     parser.add_argument("--inference", choices=["svi", "map", "bgd"], default="svi", help="of the presets")
     parser.add_argument("--search", action="store_true", help="run the paper's grid search in every split")

@@ -58,7 +58,9 @@ def _label_sets(y: Any, proba: pd.DataFrame) -> tuple[Array, Array]:
         known = y[target].notna().to_numpy()
         values = y[target].to_numpy(object)[known]
         if (strange := (values != labels[0]) & (values != labels[1])).any():
-            raise InputError(f"target {show(target)} has the classes {labels}, not {show(values[strange][0])}")
+            raise InputError(
+                f"target {show(target)} has the classes {labels}, not {show(values[strange][0])}"
+            )
         truth[known, t] = values == labels[1]
     chances = proba.to_numpy(float)[:, proba.columns.get_indexer([(t, c[1]) for t, c in pairs.items()] or [])]
     truth[np.isnan(chances)] = np.nan  # the target does not apply
@@ -71,8 +73,14 @@ def _on_rows(y: Any, index: pd.Index, targets: list[Any]) -> pd.DataFrame:
     """y in the order of the predictions: by id if it has an index, and otherwise by position."""
     if not isinstance(y, pd.DataFrame | pd.Series):
         cells = np.asarray(y)
-        if cells.ndim not in (1, 2) or cells.shape[0] != len(index) or cells.size != len(index) * len(targets):
-            raise InputError(f"y has the shape {cells.shape}, for {len(index)} rows and {len(targets)} targets")
+        if (
+            cells.ndim not in (1, 2)
+            or cells.shape[0] != len(index)
+            or cells.size != len(index) * len(targets)
+        ):
+            raise InputError(
+                f"y has the shape {cells.shape}, for {len(index)} rows and {len(targets)} targets"
+            )
         return pd.DataFrame(cells, index, targets)
     y = pd.DataFrame(y)
     if y.index.equals(index):

@@ -124,5 +124,7 @@ def _scores(schema: Schema, forecast: Forecast, labels: Array) -> dict[str, floa
     scores = {"log_loss": -float(np.nanmean(forecast.log_density(labels) - np.log(schema.scales)))}
     if len(binary := _binary(schema)) > 1:
         values = forecast.values()
-        scores["one_error"] = top_misses(labels[:, binary], np.column_stack([values[t][:, 1] for t in binary]))
+        scores["one_error"] = top_misses(
+            labels[:, binary], np.column_stack([values[t][:, 1] for t in binary])
+        )
     return scores

@@ -31,7 +31,7 @@ LEG = 20_000  # rows, about, between updates of the progress bar
 class State(NamedTuple):
     flat: Tensor  # W, Z and the other shared parameters
     blend: Tensor  # M
-    losses: Tensor  # (m,) each view's cumulative loss, L of Eq. 10
+    losses: Tensor  # (m,) the sum of `view_losses` over the passes: L of Eq. 10
     gain: Tensor
     passes: Tensor
     converged: Tensor
@@ -45,8 +45,13 @@ def hedge(losses: Tensor, passes: Tensor) -> Tensor:
 
 
 def view_losses(spec: GpmtSpec, values: dict[str, Tensor], data: Batch) -> Tensor:
-    """The mean loss of a label when it is predicted from one view alone, for each view."""
-    known = ~jnp.isnan(data.labels)
+    """For each view, the mean loss of a label that is predicted from it alone, less that of the whole model.
+
+    Both are taken on the rows that have the view. Where all rows do, that shifts every loss alike and leaves
+    Eq. 10 as it is. Elsewhere it keeps a view from winning because its rows are the easy ones.
+    """
+    known, each = ~jnp.isnan(data.labels), alone(spec, values, data)
+    together = pooled(each, renormalised(values["delta"], data.present))
 
     def loss(eta: Tensor, has: Tensor) -> Tensor:
         labels = jnp.where(has[:, None] > 0, data.labels, jnp.nan)
@@ -56,7 +61,7 @@ def view_losses(spec: GpmtSpec, values: dict[str, Tensor], data: Batch) -> Tenso
         return -sum(site["fn"].log_prob(site["value"]).sum() for site in sites) / (has @ known).sum()
 
     with numpyro.validation_enabled(False):
-        losses = jax.vmap(loss)(alone(spec, values, data), data.present.T)
+        losses = jax.vmap(lambda eta, has: loss(eta, has) - loss(together, has))(each, data.present.T)
     return jnp.where(jnp.isnan(losses), jnp.nanmax(losses), losses)  # a view that no labelled row has
 
 
@@ -148,7 +153,7 @@ def fit_bgd(
     """Descend from the origin for at most `passes`, or until one gains less than `tolerance` for each row.
 
     The data must fix the sites `delta` and `blend`, which gives their first values. `frozen` keeps that δ.
-    The posterior is one point, without M.
+    The posterior is one point, without M. Its `regret` is L^GPMT - L^(i) of Theorem 1, for each view.
     """
     fixed, start = framed.data.fixed, density.flatten()
     zeros, gain = partial(np.zeros, dtype=start.dtype), start.dtype.type(0.1)
@@ -163,6 +168,7 @@ def fit_bgd(
         if state.converged:
             break
     stats = {"converged": bool(state.converged), "objective": state.objective[: state.passes].astype(float)}
+    stats["regret"] = -state.losses.astype(float)
     found = density.posterior("bgd", state.flat[None, None], framed, stats)
     delta = np.asarray(fixed["delta"] if frozen else hedge(state.losses, passes))
     return replace(found, samples=found.samples | {"delta": delta[None, None]})

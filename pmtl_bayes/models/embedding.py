@@ -16,6 +16,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.models.graph import Completion, combine, log_mixture
 
+SMALL_LATENT = 5  # up to this z, a view's error is cheaper by its moments than cell by cell
 FEW_VIEWS = 4  # with more, recomputing each view's residuals is faster than storing them all
 
 
@@ -41,11 +42,30 @@ def misfit(h: Tensor, backward: Tensor, cells: Tensor, seen: Tensor) -> Tensor:
 
 
 def source_weights(delta: Tensor, present: Tensor) -> Tensor:
-    """(source, n, view): δ renormalised over the views that a row has, other than the view proposed."""
+    """(source, view, n): δ renormalised over the views that a row has, other than the view proposed."""
     others = 1 - np.eye(present.shape[1], dtype="float32")
-    weights = delta * present
-    total = weights @ others
-    return weights.T[..., None] * others[:, None] / (total + (total == 0))
+    weights = (delta * present).T
+    total = others @ weights
+    return weights[:, None] * others[..., None] * (1 / (total + (total == 0)))
+
+
+def view_errors(each: Tensor, backward: Tensor, cells: Tensor, seen: Tensor, member: Array) -> Tensor:
+    """The `misfit` of each source's h, summed in the views that the (m, U) `member` marks: (source, m, n)."""
+
+    def squares(h: Tensor) -> Tensor:
+        return (misfit(h, backward, cells, seen) @ member.T).mT
+
+    def summed(weights: Tensor, values: Tensor) -> Tensor:
+        return jnp.tensordot(weights[:, None] * member, values, (2, 1))
+
+    if len(backward) > SMALL_LATENT:
+        return squares(each) if len(each) <= FEW_VIEWS else jax.lax.map(jax.checkpoint(squares), each)
+    # The error is a quadratic in h whose coefficients all the sources share, so no proposal is formed.
+    a, b = np.triu_indices(len(backward))
+    h, pairs = each.transpose(2, 0, 1), np.float32(1 + (a != b))[:, None] * backward[a] * backward[b]
+    terms = jnp.concatenate([h[a] * h[b], h])
+    coefficients = jnp.concatenate([summed(pairs, seen), summed(-2 * backward, seen * cells)])
+    return jnp.einsum("kin,kjn->ijn", terms, coefficients) + member @ (seen * cells**2).T
 
 
 def log_graph(
@@ -58,29 +78,23 @@ def log_graph(
     weights: Tensor,
     form: Completion,
 ) -> Tensor:
-    """`graph.log_completion` of every row and view, (n, m), for proposals Z_Bᵀ h_i.
+    """`graph.log_completion` of every view and row, (m, n), for proposals Z_Bᵀ h_i.
 
     `noise` is (source, view) and `weights` comes from `source_weights`. The views are not padded to one
-    width, and the proposals of all the sources are never held at once.
+    width, and the proposals of many sources are never held at once.
     """
-    member = (view_of(widths)[:, None] == np.arange(len(widths))).astype("float32")
-    count, variance = seen @ member, noise[:, None] ** 2
-
-    def squares(h: Tensor) -> Tensor:
-        return misfit(h, backward, cells, seen) @ member
+    member = (view_of(widths) == np.arange(len(widths))[:, None]).astype("float32")
+    count, variance = member @ seen.T, noise[..., None] ** 2
 
     def log_normal(squared: Tensor, variance: Tensor) -> Tensor:
         return -0.5 * (squared / variance + count * jnp.log(2 * jnp.pi * variance))
 
-    def all_squares(hs: Tensor) -> Tensor:
-        return squares(hs) if len(widths) <= FEW_VIEWS else jax.lax.map(jax.checkpoint(squares), hs)
-
     if form == "product":  # Z_B is linear, so the sources can be combined before it is applied
         shared = combine(0.0, variance, weights, form)[1]
-        means = jnp.einsum("inj,inz->jnz", weights * shared / variance, each)
-        log_p = log_normal(jnp.einsum("jnj->nj", all_squares(means)), shared)
+        means = jnp.einsum("ijn,inz->jnz", weights * shared / variance, each)
+        log_p = log_normal(jnp.einsum("jjn->jn", view_errors(means, backward, cells, seen, member)), shared)
     else:
-        log_p = log_mixture(log_normal(all_squares(each), variance), weights)
+        log_p = log_mixture(log_normal(view_errors(each, backward, cells, seen, member), variance), weights)
     return jnp.where(weights.sum(0) > 0, log_p, 0)
 
 

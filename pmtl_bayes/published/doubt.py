@@ -67,7 +67,7 @@ class Doubt(Record):
         )
         mean = {name: value.mean(0) for name, value in draws.items()}  # of use where the site is identified
         etas, proposals = np.zeros((m, len(data.cells), len(owner)), "float32"), np.zeros_like(data.cells)
-        weights, count = embedding.source_weights(mean["delta"], data.present), len(draws["delta"])
+        weights, count = embedding.source_weights(mean["delta"], data.present).mT, len(draws["delta"])
         for s in range(count):
             one = {name: value[s] for name, value in draws.items() if name != "absence"}
             etas += (alone(spec, one, data) - one["intercept"]) / count

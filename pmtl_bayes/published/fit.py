@@ -57,7 +57,9 @@ def by_svi(problem: Problem, settings: Settings, rng: np.random.Generator) -> Po
     fixed = {"graph_excess": point_scales(problem)["graph_excess"]} if scarce else {}
     density, batches, options = _variational(problem, fixed)
     draws = settings.draws or 2 * int(np.clip(KEPT_NUMBERS // density.size // 2, 4, 100))
-    found = fit_svi(density, batches, density.flatten(), rng, draws=draws, progress=settings.progress, **options)
+    found = fit_svi(
+        density, batches, density.flatten(), rng, draws=draws, progress=settings.progress, **options
+    )
     return _with(found, fixed)
 
 

@@ -122,7 +122,7 @@ def spectral_start(spec: GpmtSpec, data: Batch) -> Start:
         residual[c] = np.sqrt(ridge(read[known[:, c]], data.codes[known[:, c], c, None])[1].item())
 
     # The diagonal of the Gauss-Newton curvature, for each parameter of the likelihood.
-    scored = embedding.source_weights(even, data.present) * data.present  # source, row, view
+    scored = embedding.source_weights(even, data.present).mT * data.present  # source, row, view
     precision, informed = scored / noise[:, None] ** 2, known * information / residual**2
     lengths = np.add.reduceat(backward**2, np.cumsum(spec.widths) - spec.widths, axis=1).T  # view, latent
     through = backward @ heads if spec.universal else heads

@@ -1,0 +1,149 @@
+"""How well NUTS samples, and how the faster engines compare with it.
+
+    uv run python benchmarks/samplers.py FOLDER
+    uv run python benchmarks/samplers.py FOLDER --parts targets spread --sets emotions --models gpmt
+
+targets        divergences, R-hat, bulk ESS and time
+transcription  effective samples per second, against the same density under NumPyro's default NUTS
+spread         SVI's predictive spread against that of NUTS
+speed          the time and the held-out loss of BGD, SVI and NUTS on one model
+
+Times are CPU seconds of all threads, and include compilation unless they say otherwise.
+"""
+
+import argparse
+import time
+import warnings
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import arviz as az
+import board
+import jax
+import numpy as np
+from numpyro.infer import MCMC, NUTS
+
+from pmtl_bayes import DataWarning, PartialMultiTask
+from pmtl_bayes.assembly import Settings
+from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.models.gpmt import gpmt
+from pmtl_bayes.published.problem import Problem, joined
+
+ROWS = 1000
+SCALES = ("delta", "graph_noise", "head_scale", "real_noise", "count_dispersion", "log_slope", "log_doubt")
+
+
+@cache
+def load(name):
+    case = board.load(name, 0, ARGS.folder)
+    return replace(case, X_train=case.X_train.iloc[:ROWS], y_train=case.y_train.iloc[:ROWS])
+
+
+def fit(name, kind, inference, **options):
+    """The fitted model, and its CPU seconds."""
+    if kind == "gpmt":
+        options |= {"preset": kind, "latent_size": ARGS.latent_size}
+    case, start = load(name), time.process_time()
+    model = PartialMultiTask(case.views, case.targets, inference=inference, progress=False, **options)
+    return model.fit(case.X_train, case.y_train), time.process_time() - start
+
+
+@cache
+def sampled(name, kind):
+    return fit(name, kind, "nuts")
+
+
+def mixing(assembly):
+    """The largest R-hat and the least bulk ESS: of δ and the scales, then of all that is identified."""
+    draws = assembly.posterior.samples
+    if "forward" in draws:
+        draws = {name: values for name, (values, _) in assembly.identified().items()}
+    tree = az.from_dict({"posterior": {name: v for name, v in draws.items() if v.std((0, 1)).max() > 0}})
+    rhat, ess = az.rhat(tree), az.ess(tree)
+    groups = [name for name in rhat.data_vars if name in SCALES], list(rhat.data_vars)
+    return [(max(float(rhat[n].max()) for n in g), min(float(ess[n].min()) for n in g)) for g in groups]
+
+
+def describe(label, assembly, seconds):
+    """Print a sampler's diagnostics, and return the ESS per second of both groups of `mixing`."""
+    stats, (scales, every) = assembly.posterior.stats, mixing(assembly)
+    print(
+        f"{label}: {stats['diverging'].shape} draws, {stats['diverging'].sum()} divergences, "
+        f"{stats['n_steps'].mean():.0f} steps a draw; δ and scales R-hat {scales[0]:.4f}, ESS {scales[1]:.0f}; "
+        f"all identified R-hat {every[0]:.4f}, ESS {every[1]:.0f}; {seconds:.0f} CPU s",
+        flush=True,
+    )
+    return np.array([scales[1], every[1]]) / seconds
+
+
+def targets(name, kind):
+    model, seconds = sampled(name, kind)
+    describe(f"{name} {kind}", model.fitted_.assembly, seconds)
+
+
+def transcription(name, kind):
+    """The same model function, priors and rows, with M sampled and nothing done to help the sampler."""
+    (model, seconds), case = sampled(name, kind), load(name)
+    ours, schema = model.fitted_.assembly, model.schema_
+    data = schema.rows(case.X_train), schema.labels(case.X_train, case.y_train), schema.heads
+    problem = Problem.of(*data, None, Settings(latent_size=ARGS.latent_size), np.random.default_rng(0))
+    spec, batch = replace(problem.spec, dictionary="sampled"), jax.device_put(joined(problem.batches))
+
+    start = time.process_time()
+    lengths = {"num_warmup": 300, "num_samples": ours.posterior.stats["lp"].shape[1], "num_chains": 2}
+    mcmc = MCMC(NUTS(lambda: gpmt(spec, batch)), **lengths, chain_method="sequential", progress_bar=False)
+    mcmc.run(jax.random.key(0), extra_fields=("num_steps",))
+    draws, extra = jax.device_get((mcmc.get_samples(True), mcmc.get_extra_fields(True)))
+    spent = time.process_time() - start
+
+    posterior = Posterior("nuts", draws, extra | {"n_steps": extra["num_steps"]})
+    direct = describe(f"{name} direct", replace(ours, coders=problem.coders, posterior=posterior), spent)
+    scales, every = describe(f"{name} ours", ours, seconds) / direct
+    print(f"ESS per CPU second, ours over direct: {scales:.1f} for δ and the scales, {every:.1f} for all")
+
+
+def spread(name, kind):
+    models, X = (fit(name, kind, "svi")[0], sampled(name, kind)[0]), load(name).X_test.iloc[:ROWS]
+    svi, nuts = (m.fitted_.assembly.predictor(m.schema_.rows(X), 200).eta.std(0) for m in models)
+    low, median, high = np.quantile(svi[nuts > 1e-9] / nuts[nuts > 1e-9], [0.1, 0.5, 0.9])
+    gap = np.nanmean(np.abs(models[0].predict_proba(X) - models[1].predict_proba(X)))
+    line = f"{name} {kind}: sd of η, SVI over NUTS, {median:.2f} (deciles {low:.2f} to {high:.2f})"
+    line += f"; probabilities differ by {gap:.4f}"
+    if not set(load(name).targets.values()) <= set(board.DISCRETE):
+        svi, nuts = (np.diff(m.predict_interval(X).to_numpy(float))[:, ::2] for m in models)
+        line += f"; width of 90% intervals {np.nanmean(np.nanmean(svi, 0) / np.nanmean(nuts, 0)):.3f}"
+    print(line, flush=True)
+
+
+def speed(name, kind):
+    """The short run of NUTS is too short to diagnose, and is there as the cheapest way to its loss."""
+    case, (model, whole) = load(name), sampled(name, kind)
+    print(f"{name} nuts: loss {-model.score(case.X_test, case.y_test):.4f}, {whole:.1f} CPU s")
+    for engine, options in (("nuts", {"chains": 1, "draws": 100}), ("bgd", {}), ("svi", {})):
+        jax.clear_caches()
+        (model, cold), (_, warm) = (fit(name, kind, engine, **options) for _ in range(2))
+        print(
+            f"{name} {engine} {options or ''}: loss {-model.score(case.X_test, case.y_test):.4f}, "
+            f"{cold:.1f} CPU s ({whole / cold:.1f} times as fast), and {warm:.1f} once compiled",
+            flush=True,
+        )
+
+
+PARTS = {part.__name__: part for part in (targets, spread, speed, transcription)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="holds the data sets")
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    parser.add_argument("--sets", nargs="+", choices=board.NAMES, default=["emotions", "nhanes2017"])
+    parser.add_argument("--models", nargs="+", choices=["default", "gpmt"], default=["default", "gpmt"])
+    parser.add_argument("--latent-size", type=int, default=4, help="z of the preset")
+    ARGS = parser.parse_args()
+    warnings.simplefilter("ignore", DataWarning)
+    for part in ARGS.parts:
+        print(f"\n{part}")
+        for name in ARGS.sets:
+            for kind in ARGS.models:
+                if kind == "gpmt" or part in ("targets", "spread"):
+                    PARTS[part](name, kind)

@@ -1,0 +1,49 @@
+"""The low-rank graph against the general one, and the fixing of the latent space's rotation."""
+
+import jax
+import numpy as np
+import pytest
+
+from pmtl_bayes.models import embedding
+from pmtl_bayes.models.graph import log_completion, renormalised
+
+
+def test_each_view_is_embedded_by_its_own_rows_of_z():
+    rng = np.random.default_rng(0)
+    inputs, forward = rng.normal(size=(2, 5, 3)), rng.normal(size=(4, 2))
+    inputs[1, :, 1:] = 0
+    expected = [inputs[0] @ forward[:3], inputs[1, :, :1] @ forward[3:]]
+    np.testing.assert_allclose(embedding.by_view(inputs, forward, (3, 1)), expected)
+
+
+@pytest.mark.parametrize("form", ["mixture", "product"])
+@pytest.mark.parametrize(("widths", "z"), [((2, 3, 1), 3), ((2, 3, 1), 7), ((2, 1, 1, 3, 2), 7)])
+def test_every_route_to_the_low_rank_graph_gives_the_general_density(widths, z, form):
+    rng, m, view = np.random.default_rng(1), len(widths), embedding.view_of(widths)
+    present = 1.0 * (rng.random((12, m)) < 0.6)
+    seen = present[:, view] * (rng.random((12, len(view))) < 0.8)
+    cells, each, backward = (
+        rng.normal(size=seen.shape),
+        rng.normal(size=(m, 12, z)),
+        rng.normal(size=(z, len(view))),
+    )
+    delta, noise = rng.dirichlet(np.ones(m)), 0.5 + rng.random((m, m))
+
+    def both():
+        weights, general = embedding.source_weights(delta, present), []
+        for j in range(m):
+            own = cells[:, view == j], seen[:, view == j], each @ backward[:, view == j]
+            others = renormalised(delta, present * (np.arange(m) != j))
+            general.append(log_completion(*own, noise[:, j, None, None], others, form))
+        return embedding.log_graph(each, backward, cells, seen, widths, noise, weights, form), general
+
+    np.testing.assert_allclose(*jax.jit(both)(), rtol=1e-4, atol=1e-4)
+
+
+def test_fixing_the_rotation_leaves_what_is_identified_distributed_as_it_was():
+    rng = np.random.default_rng(2)
+    anchor, free = np.linalg.qr(rng.normal(size=(4, 3))).Q, rng.normal(size=(40_000, 3, 4))
+    fixed, log_jacobian = jax.device_get(jax.jit(jax.vmap(embedding.unrotated, (0, None)))(free, anchor))
+    np.testing.assert_allclose(np.tril(fixed @ anchor, -1), 0, atol=1e-5)
+    gram = np.average(fixed.mT @ fixed, axis=0, weights=np.exp(log_jacobian))
+    np.testing.assert_allclose(gram, 3 * np.eye(4), atol=0.15)  # the mean of a Wishart
