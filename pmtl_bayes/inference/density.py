@@ -4,15 +4,16 @@ A model is a function `model(spec, data)`. `spec` is hashable and fixes the stru
 arrays. Compiled code is cached on the model, the spec and the data's shapes.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
 import jax
 import numpy as np
 import numpyro
+from jax.stages import Lowered
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
@@ -20,6 +21,8 @@ from numpyro.infer.util import log_density
 from pmtl_bayes.arrays import Array, Record, Tensor
 
 type Model = Callable[[Any, Any], Any]
+type Refresh = Callable[[Array, Sequence[Any]], Sequence[Any]]  # updates what batches hold of all the rows
+CHUNK = 8  # draws constrained in one call, so that their number changes no compiled code
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,13 @@ class Density:
     @classmethod
     def of(cls, model: Model, spec: Hashable, data: Any) -> "Density":
         """Find the latent sites by tracing alone: nothing is computed or compiled."""
-        sites = []
+        leaves, structure = jax.tree.flatten(data)
+        return cls._traced(model, spec, structure, tuple(map(jax.typeof, leaves)))
+
+    @classmethod
+    @lru_cache(64)
+    def _traced(cls, model: Model, spec: Hashable, structure: Any, leaves: tuple[Any, ...]) -> "Density":
+        data, sites = structure.unflatten(leaves), []
 
         def placeholder(site: dict[str, Any]) -> Tensor:
             if site["type"] != "sample" or site["is_observed"]:
@@ -105,11 +114,22 @@ class Density:
         joint, correction, _ = self.run(flat, data)
         return -(joint + correction) if jacobian else -joint
 
+    def constrained(self, flat: Array, data: Any) -> dict[str, Array]:
+        """The latent and deterministic sites, for vectors on the last axis of `flat`."""
+        vectors = flat.reshape(-1, self.size).astype(jax.dtypes.canonicalize_dtype(float))
+        padded = np.pad(vectors, ((0, -len(vectors) % CHUNK), (0, 0))).reshape(-1, CHUNK, self.size)
+        data = jax.device_put(data)
+        parts = jax.device_get([_constrain(self, chunk, data) for chunk in padded])
+        joined = {name: np.concatenate([part[name] for part in parts])[: len(vectors)] for name in parts[0]}
+        return {name: value.reshape(flat.shape[:-1] + value.shape[1:]) for name, value in joined.items()}
+
+    def lowered(self, data: Any) -> Lowered:
+        """What `constrained` runs, traced, for a caller that has it compiled ahead of time."""
+        return _constrain.lower(self, np.tile(self.flatten(), (CHUNK, 1)), data)
+
     def posterior(self, engine: str, flat: Array, data: Any, stats: dict[str, Any]) -> Posterior:
-        """Constrain draws of shape (chain, draw, size), and add the deterministic sites."""
-        values = _constrain(self, flat.reshape(-1, self.size), data)
-        samples = {name: np.asarray(v).reshape(*flat.shape[:2], *v.shape[1:]) for name, v in values.items()}
-        return Posterior(engine, samples, stats)
+        """From unconstrained draws of shape (chain, draw, size)."""
+        return Posterior(engine, self.constrained(flat, data), stats)
 
     def blame(self, flat: Array, data: Any) -> str:
         """Which sites make the density infinite or NaN at `flat`, for an error message."""

@@ -6,17 +6,23 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 from scipy.optimize import OptimizeResult, minimize
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.density import Density, Posterior, Refresh
 from pmtl_bayes.progress import track
 
 
 @partial(jax.jit, static_argnums=0)
 def _slope(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor]:
     return jax.value_and_grad(density.potential)(flat, data, jacobian=False)
+
+
+def lowered(density: Density, batch: Any) -> Lowered:
+    """The gradient, traced, for a caller that has it compiled ahead of time."""
+    return _slope.lower(density, density.flatten(), batch)
 
 
 def negative_log_joint(density: Density, flat: Array, batches: Sequence[Any]) -> tuple[float, Array]:
@@ -33,17 +39,26 @@ def find_mode(
     *,
     tolerance: float = 1e-7,
     max_steps: int = 1000,
+    refresh: Refresh | None = None,
+    free: Array | slice = slice(None),
     progress: bool = False,
 ) -> tuple[Array, dict[str, Any]]:
-    """The unconstrained vector at the mode, and the statistics of the search."""
-    batches = jax.device_put(list(batches))
-    value, gradient = negative_log_joint(density, start, batches)
+    """The unconstrained vector at the mode of its `free` part, and the statistics of the search."""
+    flat, placed = start.copy(), jax.device_put(list(batches))
+
+    def at(part: Array) -> tuple[float, Array]:
+        flat[free] = part
+        value, gradient = negative_log_joint(density, flat, refresh(flat, batches) if refresh else placed)
+        return value, gradient[free]
+
+    value, gradient = at(start[free])
     if not np.isfinite(value + gradient.sum()):
         raise FitError(f"The search for the mode cannot start: {density.blame(start, batches[0])}.")
     objective, ticks = [value], iter(track(range(max_steps), "map", progress))
 
-    def evaluate(flat: Array) -> tuple[float, Array]:
-        value, gradient = negative_log_joint(density, flat, batches)
+    def evaluate(part: Array) -> tuple[float, Array]:
+        with np.errstate(all="ignore"):
+            value, gradient = at(part)
         if np.isfinite(value + gradient.sum()):
             return value, gradient
         return objective[0] + abs(objective[0]) + 1, np.zeros_like(gradient)  # the line search steps back
@@ -53,8 +68,9 @@ def find_mode(
         next(ticks, None)
 
     options = {"maxiter": max_steps, "ftol": tolerance}
-    result = minimize(evaluate, start, jac=True, method="L-BFGS-B", callback=record, options=options)
-    return result.x.astype(start.dtype), {"converged": result.status != 1, "objective": np.array(objective)}
+    result = minimize(evaluate, start[free], jac=True, method="L-BFGS-B", callback=record, options=options)
+    flat[free] = result.x
+    return flat, {"converged": result.status != 1, "objective": np.array(objective)}
 
 
 def fit_map(density: Density, batches: Sequence[Any], start: Array, **options: Any) -> Posterior:

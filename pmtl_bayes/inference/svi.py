@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.stages import Lowered
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.density import Density, Posterior, Refresh
 from pmtl_bayes.progress import track
 
 WINDOW = 40  # steps between checks for convergence, at least
@@ -39,6 +40,12 @@ def _step(density: Density, state: Tensor, noise: Tensor, rate: Tensor, data: An
     return jnp.stack([guide, first, second]), potential - guide[1].sum() - (noise**2).sum() / 2
 
 
+def lowered(density: Density, batch: Any) -> Lowered:
+    """The step, traced, for a caller that has it compiled ahead of time."""
+    flat = density.flatten()
+    return _step.lower(density, np.tile(flat, (3, 2, 1)), flat, flat[0], batch)
+
+
 def fit_guide(
     density: Density,
     batches: Sequence[Any],
@@ -49,6 +56,7 @@ def fit_guide(
     scale: Array | float = 0.05,
     tolerance: float = 3e-4,
     max_steps: int = 6000,
+    refresh: Refresh | None = None,
     progress: bool = False,
 ) -> Guide:
     """Maximise the ELBO over `batches`, which are alike in shape and each scaled to stand for all the data.
@@ -56,18 +64,20 @@ def fit_guide(
     One step is compiled, so the number of batches can change for free. The step size is cut whenever a
     window of whole passes gains less than `tolerance` of the objective.
     """
-    batches, best, cuts = jax.device_put(list(batches)), np.inf, 0
+    placed, best, cuts = jax.device_put(list(batches)), np.inf, 0
     initial = np.zeros((3, 2, density.size), start.dtype)
     initial[0, 0], initial[0, 1] = start, np.log(scale)
     state, steps, objective = jax.device_put(initial), count(1), []
     window = -(-WINDOW // len(batches)) * len(batches)
     for _ in track(range(max(max_steps // window, 1)), "svi", progress):
         before, losses = np.array(state)[0, 0], []
+        if refresh is not None:
+            placed = jax.device_put(refresh(before, batches))
         for i in range(window):
             t = next(steps)
             size = start.dtype.type(rate * 0.3**cuts * np.sqrt(1 - 0.99**t) / (1 - 0.9**t))
             noise = rng.standard_normal(density.size, start.dtype)
-            state, loss = _step(density, state, noise, size, batches[i % len(batches)])
+            state, loss = _step(density, state, noise, size, placed[i % len(batches)])
             losses.append(loss)
         objective.append(np.mean(jax.device_get(losses), dtype=float))
         if not np.isfinite(objective[-1]):

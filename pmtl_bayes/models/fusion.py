@@ -16,14 +16,18 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from pmtl_bayes.arrays import Head, Tensor
+from pmtl_bayes.arrays import Array, Head, Tensor
 from pmtl_bayes.models.likelihoods import Parameters, observe, owners
+from pmtl_bayes.models.mutual_information import Coupling, Pairs, chances, couple, coupled
+
+DIRECTIONS = 64  # of the completed row's basis, among the coupled targets' features
 
 
 class FusionSpec(NamedTuple):
     heads: tuple[Head, ...]
     views: int
     experts: int
+    pairs: Pairs = ()  # of coupled targets
 
 
 class FusionData(NamedTuple):
@@ -33,12 +37,19 @@ class FusionData(NamedTuple):
     base: Tensor  # (C,): η at the base rates
     labels: Tensor = None  # (n, T), NaN for unknown
     weight: Tensor = 1.0  # (n, 1): how many rows each stands for
+    features: Tensor = None  # x, (n, F): two for each coupled output, and `DIRECTIONS` more
+    reach: Tensor = None  # (F, coupled outputs): which of V's weights are in use
+    coupling: Coupling | None = None
+
+
+def coupled_outputs(heads: tuple[Head, ...], pairs: Pairs) -> Array:
+    return np.flatnonzero(np.isin(owners(heads), coupled(pairs)))
 
 
 def priors(spec: FusionSpec) -> dict[str, tuple[tuple[int, ...], float]]:
     """The shape and the standard deviation of each site. All are normal, with mean 0."""
     targets = len(spec.heads)
-    shared = {
+    shared: dict[str, tuple[tuple[int, ...], float]] = {
         "delta_logit": ((spec.experts,), 1.5),
         "log_slope": ((2,), 1.0),
         "sharpening": ((2,), 0.5),
@@ -50,6 +61,9 @@ def priors(spec: FusionSpec) -> dict[str, tuple[tuple[int, ...], float]]:
         "log_slope_by_target": ((targets, 2), 0.2),
         "log_doubt_by_target": ((targets, spec.views), 1.0),
     }
+    if spec.pairs:
+        outputs = len(coupled_outputs(spec.heads, spec.pairs))
+        shared["free_weights"] = (2 * outputs + DIRECTIONS, outputs), 1.0
     return shared | by_target if targets > 1 else shared
 
 
@@ -84,6 +98,10 @@ def fuse(spec: FusionSpec, sites: Parameters, data: FusionData) -> tuple[Tensor,
     renormalise = delta[..., :m].sum(-1, keepdims=True) / (delta[..., :m] @ data.present.T + 1e-12)
     eta = weigh(slice(m)) * renormalise * sharpening[..., 0, :, :]
     eta += weigh(slice(m, None)) * sharpening[..., 1, :, :] + (data.base + sites["intercept"])[..., None]
+    if spec.pairs:
+        free = sites["free_weights"] if data.reach is None else sites["free_weights"] * data.reach
+        placed = np.arange(len(owner))[:, None] == coupled_outputs(spec.heads, spec.pairs)
+        eta += placed @ (free.mT @ data.features.T)
     doubt = xp.exp(pooled(sites, "log_doubt")) * (0.15 / m)
     return eta.mT, data.leverage + (1 - data.present) @ doubt.mT
 
@@ -100,4 +118,8 @@ def fusion_sites(spec: FusionSpec) -> Parameters:
 
 def fusion(spec: FusionSpec, data: FusionData) -> None:
     """The density of the fusion stage."""
-    observe(spec.heads, *fuse(spec, fusion_sites(spec), data), data.labels, data.weight)
+    eta, blur = fuse(spec, fusion_sites(spec), data)
+    own = observe(spec.heads, eta, blur, data.labels, data.weight)
+    if data.coupling is not None:
+        predicted = chances(spec.heads, coupled(spec.pairs), eta, blur, own)
+        couple(spec.heads, spec.pairs, predicted, data.labels, data.coupling)

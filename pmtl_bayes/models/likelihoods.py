@@ -161,6 +161,29 @@ class Real(Numeric):
         return stats.norm(mean, np.sqrt(variance))
 
 
+def log_rising(x: Tensor, steps: Tensor) -> Tensor:
+    """log Γ(x + steps) - log Γ(x) for x > 0, by Stirling's series three places further on."""
+
+    def rest(z: Tensor) -> Tensor:
+        return 1 / (12 * (z + 3)) - 1 / (360 * (z + 3) ** 3) - jnp.log(z * (1 + z / 2)) - jnp.log1p(z)
+
+    return (
+        (x + 2.5) * jnp.log1p(steps / (x + 3))
+        + steps * (jnp.log(x + 3 + steps) - 1)
+        + rest(x + steps)
+        - rest(x)
+    )
+
+
+class NegativeBinomial(dist.NegativeBinomial2):
+    """NumPyro's own density takes longer to compile than all the rest of a fit."""
+
+    def log_prob(self, value: Tensor, intermediates: Any = None) -> Tensor:
+        size, rate = self.concentration, self.rate
+        ways = log_rising(size, value) - log_rising(1.0, value)
+        return ways - size * jnp.log1p(1 / rate) - value * jnp.log1p(rate)
+
+
 class Count(Numeric):
     """y ~ NegativeBinomial with mean μ = exp(η) and variance μ + d (1 + blur) μ²."""
 
@@ -178,7 +201,7 @@ class Count(Numeric):
 
     def distribution(self, eta: Tensor, blur: Tensor, own: Parameters) -> dist.Distribution:
         mean, dispersion = self.shape(eta, blur, own)
-        return dist.NegativeBinomial2(mean, 1 / dispersion)
+        return NegativeBinomial(mean, 1 / dispersion)
 
     def member(self, mean: Array, variance: Array) -> Any:
         success = np.minimum(mean / variance, 1 - 1e-7)

@@ -7,6 +7,7 @@ of all the targets, where there are several; and, on tall tables, an additive mo
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Record, Rows
@@ -16,6 +17,7 @@ from pmtl_bayes.models.trees import Forest
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.kernel_expert import leverage_of
 from pmtl_bayes.stacked.outputs import Scale
+from pmtl_bayes.stacked.sharing import Sharing
 from pmtl_bayes.stacked.table_experts import Additive, Flat
 
 
@@ -27,10 +29,14 @@ class Opinions(NamedTuple):
     linked: list[Array]  # and from each expert under the targets' own links
     leverage: Array  # (n, label sets)
     present: Array  # (n, m)
+    features: Array | None = None  # (n, F), where targets are coupled
+
+    @classmethod
+    def joined(cls, parts: list["Opinions"]) -> "Opinions":
+        return parts[0] if len(parts) == 1 else jax.tree.map(lambda *each: np.concatenate(each, -2), *parts)
 
     def take(self, rows: Array | slice) -> "Opinions":
-        squared, linked = ([scores[rows] for scores in group] for group in (self.squared, self.linked))
-        return Opinions(self.views[:, rows], squared, linked, self.leverage[rows], self.present[rows])
+        return jax.tree.map(lambda array: array[..., rows, :], self)
 
     def consensus(self) -> Array:
         """A rough pooling of the kernel experts, for the later experts to read."""
@@ -75,6 +81,7 @@ class Experts(Record):
     across: Regression | None
     additive: Additive | None
     forest: Forest | None
+    sharing: Sharing | None
     informative: bool
 
     @property
@@ -100,4 +107,6 @@ class Experts(Record):
             opinions.linked.append(self.additive(table))
             inputs = tree_inputs(table, ~rows.present[:, : 0 if self.informative else None], opinions)
             opinions.linked.append(opinions.linked[0] + self.forest(inputs, outputs))
-        return opinions
+        if self.sharing is None:
+            return opinions
+        return opinions._replace(features=self.sharing(self.scale, opinions.consensus(), completed))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,22 +19,15 @@ from pmtl_bayes.stacked.experts import Experts, Opinions, Reader, tree_inputs
 from pmtl_bayes.stacked.graph_fit import learn_graph
 from pmtl_bayes.stacked.kernel_expert import Learned, fit_kernel_expert
 from pmtl_bayes.stacked.outputs import Targets, as_outputs
+from pmtl_bayes.stacked.plan import Plan
 from pmtl_bayes.stacked.sampling import rehearsal
+from pmtl_bayes.stacked.sharing import Sharing
 from pmtl_bayes.stacked.table_experts import affordable_hinges, fit_additive, fit_trees
 
 LANDMARKS = 512
 ACROSS_LANDMARKS = 160
 
 type Stream = Iterable[tuple[Rows, Array]]  # further training rows and their labels, a batch at a time
-
-
-class Training(NamedTuple):
-    """The fitted experts, and their held-out opinions of each copy of the rows: as given, then rehearsed."""
-
-    experts: Experts
-    copies: list[Opinions]
-    basis: Basis  # of the completed row
-    completed: list[Array]
 
 
 def view_basis(x: Block, size: int, groups: Array | None, rng: np.random.Generator) -> Basis:
@@ -85,8 +77,13 @@ def streamed_sums(
 
 
 def fit_experts(
-    rows: Rows, targets: Targets, stream: Stream | None, settings: Settings, rng: np.random.Generator
-) -> Training:
+    rows: Rows,
+    targets: Targets,
+    plan: Plan,
+    stream: Stream | None,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[Experts, list[Opinions]]:
     """`stream` adds to the kernel experts alone; everything else is learned from `rows`."""
     (n, m), groups, outputs = rows.present.shape, targets.groups, len(targets.owner)
     size = 0 if settings.basis == "linear" else LANDMARKS
@@ -118,8 +115,8 @@ def fit_experts(
     completed, tables = (list(part) for part in zip(*map(reader, copies), strict=True))
 
     additive, linked, relevance = None, [[] for _ in copies], None
-    if size and (hinges := affordable_hinges(tables[0], targets)) is not None:
-        additive, first = fit_additive(hinges, tables, targets)
+    if plan.tall:
+        additive, first = fit_additive(affordable_hinges(tables[0], targets), tables, targets)
         linked, relevance = [[score] for score in first], additive.relevance(tables[0])
     scales = np.concatenate([code_scales(graph, rows, relevance), np.full(len(reader.flagged), 0.5)])
     landmarks = size if additive is None else size * 5 // 8
@@ -137,7 +134,7 @@ def fit_experts(
     ]
 
     across = forest = None
-    if len(targets.sets) > 1 and size:
+    if plan.across:
         inputs = [opinion.consensus() for opinion in opinions]
         scale = 1 / np.sqrt(inputs[0].std(0) + 1e-3)
         across, second, _ = fit_kernel_expert(
@@ -150,6 +147,13 @@ def fit_experts(
         forest, boosted = fit_trees(inputs, first, targets, rng, settings.progress)
         for opinion, score in zip(opinions, boosted, strict=True):
             opinion.linked.append(score)
+    sharing = None
+    if plan.pairs:
+        sharing = Sharing.learn(plan.pairs, basis, completed[0], rng)
+        features = (
+            sharing(targets.scale, o.consensus(), x) for o, x in zip(opinions, completed, strict=True)
+        )
+        opinions = [o._replace(features=x) for o, x in zip(opinions, features, strict=True)]
     regressions = tuple(view.regression for view in views)
-    parts = regressions, whole.regression, across, additive, forest, settings.informative
-    return Training(Experts(reader, targets.scale, targets.sets, *parts), opinions, basis, completed)
+    parts = regressions, whole.regression, across, additive, forest, sharing, settings.informative
+    return Experts(reader, targets.scale, targets.sets, *parts), opinions

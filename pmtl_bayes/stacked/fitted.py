@@ -1,6 +1,7 @@
 """The fitted default model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,16 +10,18 @@ from pmtl_bayes.assembly import Completed, Predictor
 from pmtl_bayes.inference.density import Posterior
 from pmtl_bayes.models.fusion import FusionData, FusionSpec, fuse
 from pmtl_bayes.stacked.experts import Experts, Opinions
+from pmtl_bayes.stacked.outputs import Scale
 
 
-def fusion_data(experts: Experts, opinions: Opinions) -> FusionData:
-    scores = opinions.scores(experts.scale)
-    present, base = (x.astype(scores.dtype) for x in (opinions.present, experts.scale.base))
-    return FusionData(scores, present, opinions.leverage[:, experts.sets], base)
+def fusion_data(scale: Scale, sets: Array, opinions: Opinions) -> FusionData:
+    scores = opinions.scores(scale)
+    present, base = (x.astype(scores.dtype) for x in (opinions.present, scale.base))
+    return FusionData(scores, present, opinions.leverage[:, sets], base, features=opinions.features)
 
 
 def fusion_spec(experts: Experts) -> FusionSpec:
-    return FusionSpec(experts.scale.heads, len(experts.views), len(experts.views) + len(experts.names))
+    views, pairs = len(experts.views), () if experts.sharing is None else experts.sharing.pairs
+    return FusionSpec(experts.scale.heads, views, views + len(experts.names), pairs)
 
 
 def precise(rows: Rows) -> Rows:
@@ -33,10 +36,13 @@ class Stack(Record):
     experts: Experts
     posterior: Posterior
     axes: Array  # (C, z): the leading directions of the fused scores
+    mappings: Any = None
 
     def fused(self, opinions: Opinions, draws: int | None) -> Predictor:
         sites = self.posterior.thinned(draws)
-        eta, blur = fuse(fusion_spec(self.experts), sites, fusion_data(self.experts, opinions))
+        eta, blur = fuse(
+            fusion_spec(self.experts), sites, fusion_data(self.experts.scale, self.experts.sets, opinions)
+        )
         blur = np.broadcast_to(blur, (*eta.shape[:2], len(self.experts.sets)))
         return Predictor(eta, blur, {name: value[:, None] for name, value in sites.items()})
 

@@ -30,6 +30,11 @@ def allot(wishes: list[int], total: int) -> Array:
     return np.minimum(wishes, cap)
 
 
+def joint_widths(rows: Rows) -> Array:
+    """The most codes that each view may have in the joint Gaussian."""
+    return allot([min(block.shape[1], NARROW) for block in rows.blocks], JOINT_CODES)
+
+
 def learn_node(block: Block, present: Array, joint: int, rank: int, rng: np.random.Generator) -> Node:
     x, d = filled(block[present] if present.any() else block[:1]), block.shape[1]
     if d <= joint and not sparse.issparse(block):
@@ -45,7 +50,7 @@ def learn_node(block: Block, present: Array, joint: int, rank: int, rng: np.rand
 
 def learn_nodes(rows: Rows, rng: np.random.Generator) -> list[Node]:
     widths = [block.shape[1] for block in rows.blocks]
-    joint = allot([min(d, NARROW) for d in widths], JOINT_CODES)
+    joint = joint_widths(rows)
     ranks = np.maximum(allot([min(d, CODES // 3) for d in widths], CODES), joint)
     views = zip(
         rows.blocks, rows.present.T, joint.tolist(), ranks.tolist(), rng.spawn(len(widths)), strict=True

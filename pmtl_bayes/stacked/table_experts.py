@@ -53,17 +53,14 @@ def features(hinges: Hinges, table: Flat) -> Array:
     return np.hstack([table.completed, hinges(table.codes), table.flags, ones])
 
 
-def affordable_hinges(table: Flat, targets: Targets) -> Hinges | None:
-    """The finest additive basis that the work allows, or None where the table is too short or too large."""
-    (n, width), outputs = table.codes.shape, len(targets.owner)
-    labelled = (~np.isnan(targets.outputs)).sum()
-    if outputs > MOST_OUTPUTS or labelled < 4 * width * outputs or n < 60:
-        return None
-    for knots in (KNOTS, (0.2, 0.5, 0.8), (0.5,)):
+def affordable_hinges(table: Flat, targets: Targets) -> Hinges:
+    """The finest additive basis that the work allows."""
+    (n, width), labelled = table.codes.shape, (~np.isnan(targets.outputs)).sum()
+    for knots in (KNOTS, (0.2, 0.5, 0.8), (0.5,), ()):
         hinges = Hinges.learn(table.codes[:: -(-n // 3000)], knots)
         if labelled * (width + len(hinges.column)) ** 2 < WORK:
-            return hinges
-    return None
+            break
+    return hinges
 
 
 def link_outputs(targets: Targets) -> Array:

@@ -1,0 +1,35 @@
+"""Which experts a fit will have. The shape of the data decides, so fusion can be compiled before they exist."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array, Head, Rows
+from pmtl_bayes.assembly import Settings
+from pmtl_bayes.models.likelihoods import owners
+from pmtl_bayes.models.mutual_information import Pairs
+from pmtl_bayes.stacked.graph_fit import joint_widths
+from pmtl_bayes.stacked.sharing import choose_pairs
+from pmtl_bayes.stacked.table_experts import MOST_OUTPUTS, WORK
+
+
+class Plan(NamedTuple):
+    across: bool  # the expert that reads the predictions of all the targets
+    tall: bool  # the additive model and the trees
+    pairs: Pairs  # of coupled targets
+
+    @classmethod
+    def of(cls, rows: Rows, labels: Array, heads: tuple[Head, ...], settings: Settings) -> "Plan":
+        """Where all the targets are paired, they share what they know through the coupling or not at all."""
+        pairs, curved = choose_pairs(labels, heads, settings), settings.basis != "linear"
+        width, owner = joint_widths(rows).sum(), owners(heads)
+        labelled = (~np.isnan(labels)).sum(0)[owner].sum()
+        tall = len(owner) <= MOST_OUTPUTS and len(rows) >= 60 and 4 * width * len(owner) <= labelled
+        across = 2 * len(pairs) < len(heads) * (len(heads) - 1)
+        pairs = pairs if settings.mi_weight != 0 or settings.inference == "cccp" else ()
+        return cls(curved and across, bool(curved and tall and labelled * width**2 < WORK), pairs)
+
+    @property
+    def shared_experts(self) -> int:
+        """How many there are besides the views' own."""
+        return 1 + self.across + 2 * self.tall
