@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from pmtl_bayes import advice, correspondence, storage
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from pmtl_bayes.streaming import Rest
 
 
-class PartialMultiTask(Inspectable, BaseEstimator):
+class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
     """Predicts every target, with its uncertainty, from whichever views a row has.
 
     `X` is a DataFrame, an array, a sparse matrix, a dict of them with a table per view, or a MuData. NaN
@@ -146,6 +147,7 @@ class PartialMultiTask(Inspectable, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = []  # the embedding is a DataFrame of float64
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
@@ -190,6 +192,7 @@ class PartialMultiTask(Inspectable, BaseEstimator):
         table, rows = self._read(X)
         return outputs.predict(self.schema_, table, self.fitted_.forecast(rows).values())
 
+    @available_if(lambda self: self.targets not in ("real", "count"))
     def predict_proba(self, X: Any) -> pd.DataFrame:
         """Columns (target, class), for the binary, categorical and ordinal targets."""
         table, rows = self._read(X)

@@ -90,7 +90,7 @@ def refuse_cells(table: Table, j: int, cells: Array, bad: Array, reason: str) ->
 def extremes(table: Table, columns: Array, cells: Array) -> tuple[Array, Array]:
     """The least and greatest value of each column, NaN if it is empty. Infinity is refused."""
     low, high = np.fmin.reduce(cells).astype(float), np.fmax.reduce(cells).astype(float)
-    for k in np.flatnonzero(np.isinf(low) | np.isinf(high)):
+    for k in (np.isinf(low) | np.isinf(high)).nonzero()[0]:
         refuse_cells(table, columns[k], cells[:, k], np.isinf(cells[:, k]), NO_INFINITY)
     return low, high
 

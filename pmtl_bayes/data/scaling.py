@@ -50,7 +50,7 @@ class Scaling(Record):
 
     def encode(self, cells: Array, out: Array) -> None:
         """Write the encoded cells into `out`."""
-        bent = np.flatnonzero(self.bend)
+        (bent,) = self.bend.nonzero()
         for part in chunks(len(cells), cells.shape[1], least=64):
             z = cells[part].astype(float)
             if len(bent):

@@ -190,7 +190,7 @@ class Schema(Record):
 
     def applicable(self, X: Any) -> tuple[Array, Array]:
         """(n, m) and (n, T): whether each view and each target applies to each row, as far as is known."""
-        table = self.layout.adopt(as_table(X), self.views)
+        table = self.layout.adopt(as_table(X), self.views) if self.conditions else as_table(X)
         return (
             _applicable(table, self.view_names, self.conditions, self.missing_codes),
             _applicable(table, self.target_names, self.conditions, self.missing_codes),

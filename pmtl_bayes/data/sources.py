@@ -84,9 +84,11 @@ class Source:
 
     def levels(self, j: int) -> tuple[Array, list[Any]]:
         """One column as codes, with -1 for missing, and the distinct values that they stand for."""
-        if self.numeric[j] and (flags := self._flags(j)) is not None:
+        if self.numeric[j] and len(self) > 1 and (flags := self._flags(j)) is not None:
             return flags
         small = self.is_frame and self.data.size <= FEW_CELLS
+        if small and len(self) == 1 and type(lone := self._objects[0, j]) is str:
+            return np.zeros(1, np.intp), [lone]
         try:
             codes, values = pd.factorize(self._objects[:, j] if small else self.cells(j))
         except (TypeError, NotImplementedError):

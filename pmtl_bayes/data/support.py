@@ -50,7 +50,7 @@ class Support(Record):
     def strays(self, cells: Array, low: Array, high: Array) -> list[int]:
         """The columns whose new cells, from `low` to `high`, look like another unit or a mistake."""
         span = self.high - self.low
-        suspects = np.flatnonzero((np.maximum(self.low - low, high - self.high) > span / 1000) & (span > 0))
+        (suspects,) = ((np.maximum(self.low - low, high - self.high) > span / 1000) & (span > 0)).nonzero()
         if not len(suspects):
             return []
         cells = cells[:: max(1, len(cells) // 500)][:, suspects]

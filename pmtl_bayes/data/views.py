@@ -133,7 +133,7 @@ class View(Record):
             if partial.any():
                 remarks.partial.append(self.name)
             return self.numbers.encode(known), present
-        check_limit(shape[0] * shape[1], MAX_CELLS, f"cells in view {show(self.name)}")
+        check_limit(shape[0] * shape[1], MAX_CELLS, f"cells in view {self.name!r}")
         block = np.empty(shape, np.float32)
         if len(self.numeric):
             numeric, support = self.usable(columns), self.numbers.support

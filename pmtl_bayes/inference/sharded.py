@@ -29,9 +29,8 @@ def products(features: Array, both: Array) -> Array:
     total = np.zeros((features.shape[1], both.shape[1]))
     for start in range(0, len(features), step):
         parts = [x[start : start + step] for x in (features, both)]
-        total += _products(
-            *jax.device_put([np.pad(x, ((0, step - len(x)), (0, 0))) for x in parts], sharding)
-        )
+        padded = [np.pad(x, ((0, step - len(x)), (0, 0))) for x in parts]
+        total += np.asarray(_products(*jax.device_put(padded, sharding)))
     return total
 
 

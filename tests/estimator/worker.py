@@ -1,0 +1,50 @@
+"""One process of a distributed fit: `worker.py FOLDER PORT RANK PROCESSES DEVICES SCENARIO`."""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import jax
+import pandas as pd
+from jaxlib import _jax
+
+from pmtl_bayes import PartialMultiTask, fitting
+from pmtl_bayes.data.files.parquet import Parquet
+
+folder, (port, rank, processes, devices), scenario = Path(sys.argv[1]), map(int, sys.argv[2:6]), sys.argv[6]
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", devices)
+if processes > 1:
+    # Gloo would listen on the host's own address, and `initialize` has no option for that.
+    _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address,
+        processes,
+        rank,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+        heartbeat_timeout_seconds=20,
+        shutdown_timeout_seconds=60 if scenario == "fit" else 3,
+    )
+
+fitting.CORE_ROWS = 200
+read = Parquet.batches
+
+
+def batches(file, span=slice(None)):  # noqa: B008
+    if span.start is not None:
+        print("reads", span.start, span.stop, flush=True)
+        if scenario == f"kill {rank}":
+            os._exit(9)
+    yield from read(file, span)
+
+
+Parquet.batches = batches
+seed = rank if scenario == "disagree" else 0
+model = PartialMultiTask({"a": ["hdl", "crp"], "b": ["waist"]}, {"sick": "binary"}, random_state=seed)
+table = pd.read_parquet(folder / "train.parquet")
+chances = [model.fit_parquet(folder / "train.parquet").predict_proba(table[:100])]
+chances.append(model.fit(table.drop(columns="sick"), table["sick"]).predict_proba(table[:100]))
+pd.concat(chances).to_csv(folder / f"{processes}-{rank}-{devices}.csv", header=False, index=False)
