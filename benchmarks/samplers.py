@@ -24,7 +24,8 @@ import jax
 import numpy as np
 from numpyro.infer import MCMC, NUTS
 
-from pmtl_bayes import DataWarning, PartialMultiTask
+from pmtl_bayes import DataWarning, FitWarning, PartialMultiTask
+from pmtl_bayes.analysis.quantities import identified
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.inference.density import Posterior
 from pmtl_bayes.models.gpmt import gpmt
@@ -43,7 +44,7 @@ def load(name):
 def fit(name, kind, inference, **options):
     """The fitted model, and its CPU seconds."""
     if kind == "gpmt":
-        options |= {"preset": kind, "latent_size": ARGS.latent_size}
+        options |= {"preset": kind, "latent_size": ARGS.latent_size, "completion": ARGS.completion}
     case, start = load(name), time.process_time()
     model = PartialMultiTask(case.views, case.targets, inference=inference, progress=False, **options)
     return model.fit(case.X_train, case.y_train), time.process_time() - start
@@ -56,9 +57,7 @@ def sampled(name, kind):
 
 def mixing(assembly):
     """The largest R-hat and the least bulk ESS: of δ and the scales, then of all that is identified."""
-    draws = assembly.posterior.samples
-    if "forward" in draws:
-        draws = {name: values for name, (values, _) in assembly.identified().items()}
+    draws = {name: values for name, (values, _) in identified(assembly).items()}
     tree = az.from_dict({"posterior": {name: v for name, v in draws.items() if v.std((0, 1)).max() > 0}})
     rhat, ess = az.rhat(tree), az.ess(tree)
     groups = [name for name in rhat.data_vars if name in SCALES], list(rhat.data_vars)
@@ -70,7 +69,8 @@ def describe(label, assembly, seconds):
     stats, (scales, every) = assembly.posterior.stats, mixing(assembly)
     print(
         f"{label}: {stats['diverging'].shape} draws, {stats['diverging'].sum()} divergences, "
-        f"{stats['n_steps'].mean():.0f} steps a draw; δ and scales R-hat {scales[0]:.4f}, ESS {scales[1]:.0f}; "
+        f"{stats['n_steps'].mean():.0f} steps a draw; "
+        f"δ and scales R-hat {scales[0]:.4f}, ESS {scales[1]:.0f}; "
         f"all identified R-hat {every[0]:.4f}, ESS {every[1]:.0f}; {seconds:.0f} CPU s",
         flush=True,
     )
@@ -87,7 +87,8 @@ def transcription(name, kind):
     (model, seconds), case = sampled(name, kind), load(name)
     ours, schema = model.fitted_.assembly, model.schema_
     data = schema.rows(case.X_train), schema.labels(case.X_train, case.y_train), schema.heads
-    problem = Problem.of(*data, None, Settings(latent_size=ARGS.latent_size), np.random.default_rng(0))
+    settings = Settings(latent_size=ARGS.latent_size, completion=ARGS.completion)
+    problem = Problem.of(*data, None, settings, np.random.default_rng(0))
     spec, batch = replace(problem.spec, dictionary="sampled"), jax.device_put(joined(problem.batches))
 
     start = time.process_time()
@@ -139,8 +140,10 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=board.NAMES, default=["emotions", "nhanes2017"])
     parser.add_argument("--models", nargs="+", choices=["default", "gpmt"], default=["default", "gpmt"])
     parser.add_argument("--latent-size", type=int, default=4, help="z of the preset")
+    parser.add_argument("--completion", choices=["mixture", "product"], default="mixture")
     ARGS = parser.parse_args()
     warnings.simplefilter("ignore", DataWarning)
+    warnings.simplefilter("ignore", FitWarning)  # the diagnostics are printed
     for part in ARGS.parts:
         print(f"\n{part}")
         for name in ARGS.sets:

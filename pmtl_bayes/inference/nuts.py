@@ -17,6 +17,7 @@ from pmtl_bayes.inference.metric import Metric, from_curvature, refined
 from pmtl_bayes.progress import track
 
 LEG = 25  # transitions per compiled call
+WARMUP = 300  # transitions by default, or as few as half of that where the draws are fewer
 STATS = ("diverging", "energy", "lp", "n_steps", "tree_depth", "acceptance_rate", "step_size")
 
 
@@ -76,7 +77,7 @@ def fit_nuts(
     *,
     draws: int = 500,
     chains: int = 4,
-    warmup: int = 300,
+    warmup: int | None = None,
     acceptance: float = 0.9,
     max_depth: int = 8,
     progress: bool = False,
@@ -100,7 +101,7 @@ def fit_nuts(
     scattered = start + np.minimum(metric.scale, 1) * rng.standard_normal((chains, density.size))
     points = [flat.astype(real) if np.isfinite(evaluate(flat)[0]) else start for flat in scattered]
 
-    third = max(round(warmup / 3 / LEG), 2)
+    third = max(round((min(draws, WARMUP) if warmup is None else warmup) / 3 / LEG), 2)
     log_step, on_device, legs = np.log(0.5 * density.size**-0.25), placed(metric), []
     # Traced here, once: NumPyro's handlers are not safe in threads.
     example = (start, *evaluate(start)), np.zeros(3, real), np.uint32(0)

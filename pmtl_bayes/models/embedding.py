@@ -92,7 +92,9 @@ def log_graph(
     if form == "product":  # Z_B is linear, so the sources can be combined before it is applied
         shared = combine(0.0, variance, weights, form)[1]
         means = jnp.einsum("ijn,inz->jnz", weights * shared / variance, each)
-        log_p = log_normal(jnp.einsum("jjn->jn", view_errors(means, backward, cells, seen, member)), shared)
+        parts = zip(means, jnp.split(backward, np.cumsum(widths)[:-1], axis=1), strict=True)
+        proposed = jnp.concatenate([mean @ part for mean, part in parts], axis=1)
+        log_p = log_normal(member @ (seen * (proposed - cells) ** 2).T, shared)
     else:
         log_p = log_mixture(log_normal(view_errors(each, backward, cells, seen, member), variance), weights)
     return jnp.where(weights.sum(0) > 0, log_p, 0)

@@ -100,6 +100,7 @@ def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **op
             f"inference='nuts' would sample {density.size:,} parameters, and the limit is "
             f"{NUTS_PARAMETERS:,}: lower latent_size, or use inference='svi'"
         )
+    tuning["tolerance"] = 1e-5  # chains that start on a slope of the mixture slide into different modes
     guide = fit_guide(density, batches, density.flatten(), rng, progress=settings.progress, **tuning)
     origin, unit = np.asarray(batches[0].origin), np.asarray(batches[0].unit)
     values, spreads = density.unflatten(origin + unit * guide.loc), density.unflatten(unit * guide.scale)
@@ -116,6 +117,7 @@ def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **op
         "draws": settings.draws or 500,
         "chains": settings.chains,
         "progress": settings.progress,
+        "acceptance": 0.8,
     } | options
     found = fit_nuts(density, data, density.flatten(), rng, **options)
     return replace(found, samples={name: v for name, v in found.samples.items() if name != "backward_free"})

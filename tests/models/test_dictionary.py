@@ -14,7 +14,8 @@ TARGET, ATOMS, STRENGTH = rng.normal(size=(3, 4)), rng.normal(size=(3, 5, 4)), 0
 
 
 def log_p(treatment, **sites):
-    return jax.jit(lambda: log_density(dictionary, (TARGET, ATOMS, STRENGTH, treatment), {}, sites)[0])().item()
+    arguments = TARGET, ATOMS, STRENGTH, treatment
+    return float(jax.jit(lambda: log_density(dictionary, arguments, {}, sites)[0])())
 
 
 def test_integrating_m_out_gives_the_gaussian_marginal():

@@ -8,7 +8,7 @@ from scipy import sparse
 
 @pytest.fixture(scope="session")
 def clinic():
-    """Two traits behind a view with missing cells, a plain one, a wide sparse one, and every kind of target."""
+    """A view with missing cells, a plain one, a wide sparse one and targets of all kinds."""
 
     def rows(n, seed):
         rng, fixed = np.random.default_rng(seed), np.random.default_rng(0)
