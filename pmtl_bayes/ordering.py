@@ -6,6 +6,7 @@ from scipy import sparse
 from pmtl_bayes.arrays import Array, Block, Rows
 
 SORTED_CELLS = 500_000
+SHUFFLE_SEED = 0x9E3779B97F4A7C15F39C  # nobody's random_state: a fit with this seed would undo the shuffle
 
 
 def _hashes(block: Block, seed: int) -> Array:
@@ -36,7 +37,7 @@ def canonical_order(rows: Rows, labels: Array, groups: Array | None) -> Array:
         company = np.zeros(groups.max() + 1, np.uint64)
         np.add.at(company, groups, hashes ^ label_hashes)
         keys.append(company[groups])
-    return np.lexsort(keys[::-1])[np.random.default_rng(0).permutation(len(rows))]
+    return np.lexsort(keys[::-1])[np.random.default_rng(SHUFFLE_SEED).permutation(len(rows))]
 
 
 def renumbered(groups: Array) -> Array:

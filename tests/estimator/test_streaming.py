@@ -64,6 +64,19 @@ def test_a_large_file_scores_as_it_does_in_memory(streamed, clinic, table):
     assert streamed.predict(X)["cost"].mean() == pytest.approx(y["cost"].mean(), abs=15)
 
 
+def test_the_core_of_a_table_in_memory_is_a_random_sample(clinic, monkeypatch):
+    def recording(rows, labels, *_):
+        assert labels.mean() == pytest.approx(y.mean(), abs=0.04)
+        raise KeyboardInterrupt
+
+    X, y = clinic.patients(12_000)
+    y = y["sick"] == "yes"
+    monkeypatch.setattr(fitting, "CORE_ROWS", 2000)
+    monkeypatch.setattr(fitting, "fit_stack", recording)
+    with pytest.raises(KeyboardInterrupt):
+        clinic.fit(X, y, targets=None, random_state=0)
+
+
 @pytest.mark.parametrize("groups", [None, "family", "site"])
 def test_every_label_is_used_exactly_once(clinic, table, tmp_path, monkeypatch, groups):
     def recording(rows, labels, heads, groups, settings, rng, stream):
