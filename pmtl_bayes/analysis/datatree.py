@@ -1,6 +1,7 @@
 """A fitted model as the `xarray.DataTree` that ArviZ reads. It holds nothing that netCDF refuses."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,13 +44,26 @@ def _prior(assembly: Any, rng: np.random.Generator) -> Identified:
     return identified(assembly.prior(None, draws, rng))
 
 
+def _in_chains(assembly: Any) -> Any:
+    """ArviZ's rank plot needs two chains: the two sides of the variational draws' antithetic pairs."""
+    posterior = assembly.posterior
+    pairs = posterior.samples["delta"].shape[1] // 2
+    if posterior.engine != "svi" or not pairs:
+        return assembly
+    samples = {
+        name: value[0, : 2 * pairs].reshape(pairs, 2, *value.shape[2:]).swapaxes(0, 1)
+        for name, value in posterior.samples.items()
+    }
+    return replace(assembly, posterior=replace(posterior, samples=samples))
+
+
 def to_datatree(model: Any, X: Any, y: Any) -> xarray.DataTree:
     """See `PartialMultiTask.to_datatree`. The same model and data give the same tree."""
     if X is None and y is not None:
         raise InputError("to_datatree needs X to score y")
-    assembly, labels = model.fitted_.assembly, coordinates(model)
+    assembly, labels = _in_chains(model.fitted_.assembly), coordinates(model)
     posterior, (for_prior, for_replicas) = assembly.posterior, np.random.default_rng(0).spawn(2)
-    observed = {} if X is None else observation_groups(model, X, y, for_replicas)
+    observed = {} if X is None else observation_groups(model, assembly, X, y, for_replicas)
     groups = {
         "posterior": _group(identified(assembly), labels),
         "prior": _group(_prior(assembly, for_prior), labels),

@@ -55,8 +55,8 @@ def _approximation(model: Any) -> Iterator[Finding]:
     which = "the weights" if model.preset else "the fusion weights"
     if posterior.engine == "svi":
         yield Finding(
-            "caution" if model.preset else "fine",
-            f"The variational posterior treats {which} as independent, so their intervals tend to be narrow.",
+            "caution" if model.preset else "note",
+            f"The variational posterior treats {which} as independent, so their intervals are only rough.",
             "To report an interval for one, use inference='nuts'.",
         )
     elif posterior.engine != "nuts":
@@ -86,7 +86,7 @@ def _labels(model: Any) -> Iterator[Finding]:
     if rare:
         yield Finding(
             "caution",
-            f"Some class of {listing(rare)} has fewer than {FEW_OF_A_CLASS} labels, so its probability is rough.",
+            f"Some class of {listing(rare)} has fewer than {FEW_OF_A_CLASS} labels: its chance is rough.",
             "Merge it with another, or label more rows.",
         )
 

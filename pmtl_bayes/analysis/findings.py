@@ -4,14 +4,14 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
-LEVELS = ("problem", "caution", "fine")
+LEVELS = ("problem", "caution", "fine", "note")
 
 
 @dataclass(frozen=True)
 class Finding:
     """One thing that was checked. Only a problem makes the fit untrustworthy."""
 
-    level: Literal["problem", "caution", "fine"]
+    level: Literal["problem", "caution", "fine", "note"]
     text: str
     advice: str = ""
 

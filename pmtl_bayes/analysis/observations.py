@@ -7,7 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray
 
-from pmtl_bayes.analysis.pointwise import Pointwise, held_out_positions, training_positions
+from pmtl_bayes.analysis.pointwise import (
+    by_label,
+    held_out_positions,
+    predictors,
+    thinned,
+    training_positions,
+)
 from pmtl_bayes.analysis.quantities import distinct
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.limits import MAX_CELLS, check_limit
@@ -83,12 +89,14 @@ def _warn_if_in_sample(model: Any, seen: Array) -> None:
         )
     elif seen.any():
         warn(
-            f"{seen.sum():,} training rows have no held-out predictions, so az.loo is too optimistic on them; "
+            f"{seen.sum():,} training rows lack held-out predictions, so az.loo is too optimistic on them; "
             "constant_data['held_out'] marks the others"
         )
 
 
-def observation_groups(model: Any, X: Any, y: Any, rng: np.random.Generator) -> dict[str, xarray.Dataset]:
+def observation_groups(
+    model: Any, assembly: Any, X: Any, y: Any, rng: np.random.Generator
+) -> dict[str, xarray.Dataset]:
     """Rows with no view are left out: their forecast is the base rate, which no draw changes."""
     schema: Schema = model.schema_
     table = as_table(X)
@@ -101,9 +109,11 @@ def observation_groups(model: Any, X: Any, y: Any, rng: np.random.Generator) -> 
     training = training_positions(model, rows)[used]
     held_out = held_out_positions(model, training)
     rows, labels, wanted, ids = rows.take(used), labels[used], wanted[used], _ids(table.index[used])
-    chains, draws = model.fitted_.assembly.posterior.samples["delta"].shape[:2]
+    chains, draws = assembly.posterior.samples["delta"].shape[:2]
     lead = {"chain": np.arange(chains), "draw": kept_draws(chains, draws, int(wanted.sum()))}
-    density, replica = Pointwise(model, rows, held_out, lead["draw"]).evaluate(labels, wanted, rng)
+    parts = predictors(model, thinned(assembly, lead["draw"]), rows, held_out)
+    density, replica = by_label(schema.heads, parts, labels, wanted, rng)
+    density, replica = (x.reshape(chains, len(lead["draw"]), -1) for x in (density, replica))
     groups = {
         "posterior_predictive": _by_target(schema, replica, wanted, ids, lead),
         "constant_data": _constants(schema, rows.present, held_out >= 0, ids),

@@ -1,7 +1,8 @@
 """The likelihood of each label, and a replica of it, under each posterior draw."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import pandas as pd
 
 from pmtl_bayes.arrays import Array, Head, Rows
 from pmtl_bayes.assembly import Predictor
-from pmtl_bayes.fitting import batches, row_hashes
+from pmtl_bayes.fitting import batches
 from pmtl_bayes.models.likelihoods import Discrete, Numeric, families
+from pmtl_bayes.ordering import row_hashes
 
 
 def training_positions(model: Any, rows: Rows) -> Array:
@@ -42,7 +44,7 @@ def score_and_replicate(
         if isinstance(family, Discrete):
             log_p = family.log_probabilities(*predictor)
             p, given = np.exp(log_p), np.arange(log_p.shape[-1]) == y[..., None]
-            # Near certainty the other classes keep digits that this one has lost, and PSIS refuses a constant.
+            # Near certainty only the other classes keep their digits, and PSIS refuses a constant.
             rest = (p * ~given).sum(-1)
             own = np.where(rest < 0.5, np.log1p(-np.minimum(rest, 0.5)), (log_p * given).sum(-1))
             drawn = (rng.random((*rest.shape, 1)) > p.cumsum(-1)).sum(-1).clip(max=family.classes - 1)
@@ -55,42 +57,36 @@ def score_and_replicate(
     return density, replica
 
 
-@dataclass(frozen=True)
-class Pointwise:
-    """A fitted model on some rows, under the draws `kept` of every chain."""
+def thinned(assembly: Any, kept: Array) -> Any:
+    """With some draws of every chain."""
+    samples = {name: value[:, kept] for name, value in assembly.posterior.samples.items()}
+    return replace(assembly, posterior=replace(assembly.posterior, samples=samples))
 
-    model: Any
-    rows: Rows
-    held_out: Array  # from `held_out_positions`
-    kept: Array
 
-    def predictors(self) -> Iterator[tuple[Array, Predictor]]:
-        """Batches of rows with their positions, each small enough whatever the number of draws."""
-        assembly, heads = self.model.fitted_.assembly, self.model.fitted_.heads
-        samples = assembly.posterior.samples
-        chains, draws = samples["delta"].shape[:2]
-        width = len(heads) * max(2, *(head.classes for head in heads))
-        thinned = replace(assembly.posterior, samples={name: v[:, self.kept] for name, v in samples.items()})
-        assembly, new = replace(assembly, posterior=thinned), np.flatnonzero(self.held_out < 0)
-        for part in batches(len(new), 600 + chains * len(self.kept) * width) if len(new) else ():
-            yield new[part], assembly.predictor(self.rows.take(new[part]), None)
-        old, merged = (
-            np.flatnonzero(self.held_out >= 0),
-            (np.arange(chains)[:, None] * draws + self.kept).ravel(),
-        )
-        for part in batches(len(old), chains * draws * width) if len(old) else ():
-            eta, blur, own = self.model._held_out.predictor(self.held_out[old[part]], None)
-            yield old[part], Predictor(eta[merged], blur[merged], {n: v[merged] for n, v in own.items()})
+def predictors(model: Any, assembly: Any, rows: Rows, held_out: Array) -> Iterator[tuple[Array, Predictor]]:
+    """Batches of rows with their positions, under `assembly`'s draws. `held_out` is `held_out_positions`."""
+    heads, draws = model.fitted_.heads, prod(assembly.posterior.samples["delta"].shape[:2])
+    width = 600 + draws * len(heads) * max(2, *(head.classes for head in heads))
+    new, old = np.flatnonzero(held_out < 0), np.flatnonzero(held_out >= 0)
+    for part in batches(len(new), width) if len(new) else ():
+        yield new[part], assembly.predictor(rows.take(new[part]), None)
+    for part in batches(len(old), width) if len(old) else ():
+        yield old[part], replace(model._held_out, stack=assembly).predictor(held_out[old[part]], None)
 
-    def evaluate(self, labels: Array, wanted: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The log-likelihoods and the replicas of the `wanted` cells, target by target: (chain, draw, cells)."""
-        chains = len(self.model.fitted_.assembly.posterior.samples["delta"])
-        place = (wanted.T.cumsum() - 1).reshape(wanted.T.shape).T
-        density, replica = (np.empty((chains * len(self.kept), wanted.sum())) for _ in range(2))
-        for positions, predictor in self.predictors():
-            found = score_and_replicate(self.model.fitted_.heads, predictor, labels[positions], rng)
-            here = wanted[positions]
-            density[:, place[positions][here]], replica[:, place[positions][here]] = (
-                x[:, here] for x in found
-            )
-        return density.reshape(chains, len(self.kept), -1), replica.reshape(chains, len(self.kept), -1)
+
+def by_label(
+    heads: tuple[Head, ...],
+    parts: Iterable[tuple[Array, Predictor]],
+    labels: Array,
+    wanted: Array,
+    rng: np.random.Generator,
+) -> list[Array]:
+    """The log-likelihoods and the replicas of the `wanted` cells, target by target: (S, cells) each."""
+    place = (wanted.T.cumsum() - 1).reshape(wanted.T.shape).T
+    results: list[Array] = []
+    for positions, predictor in parts:
+        results = results or [np.empty((len(predictor.eta), wanted.sum())) for _ in range(2)]
+        found, here = score_and_replicate(heads, predictor, labels[positions], rng), wanted[positions]
+        for result, values in zip(results, found, strict=True):
+            result[:, place[positions][here]] = values[:, here]
+    return results

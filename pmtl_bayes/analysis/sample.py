@@ -21,9 +21,14 @@ def choose(schema: Schema, table: Table, most: int) -> Array:
 
 
 def take(table: Table, positions: Array) -> Table:
-    """Some rows, numbered afresh."""
-    orders = {key: positions if order is None else order[positions] for key, order in table.orders.items()}
-    return replace(table, orders=orders, index=pd.RangeIndex(len(positions)), has_ids=True)
+    """A copy of some rows."""
+    sources, orders = {}, {}
+    for key, source in table.sources.items():
+        own = positions if (order := table.orders[key]) is None else order[positions]
+        data = (source.data.iloc if source.is_frame else source.data)[own[own >= 0]]
+        sources[key] = replace(source, original=data, data=data, ids=None)
+        orders[key] = None if (own >= 0).all() else np.where(own >= 0, (own >= 0).cumsum() - 1, -1)
+    return Table(sources, orders, table.index[positions], has_ids=True)
 
 
 def some_rows(schema: Schema, X: Any, most: int) -> Table:
@@ -43,4 +48,5 @@ def some_labelled(schema: Schema, X: Any, y: Any, most: int) -> tuple[Table, pd.
         else own * target.scale + target.centre
         for target, own in zip(schema.targets, labels[positions].T, strict=True)
     ]
-    return take(table, positions), pd.DataFrame(dict(zip(schema.target_names, columns, strict=True)))
+    some = take(table, positions)
+    return some, pd.DataFrame(dict(zip(schema.target_names, columns, strict=True)), some.index)

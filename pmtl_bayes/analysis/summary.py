@@ -20,7 +20,8 @@ def width(text: str) -> int:
 
 def short(name: Any, most: int = 32) -> str:
     """A name on one line. A long one loses its middle, since names often differ only at the end."""
-    text = "".join(c if c.isprintable() else " " for c in str(name))
+    text = str(name).removesuffix(".0") if isinstance(name, float) else str(name)
+    text = "".join(c if c.isprintable() else " " for c in text)
     if width(text) <= most:
         return text
     keep = len(text) * (most - 1) // width(text)
@@ -47,7 +48,7 @@ def _base_rate(target: Target, value: np.ndarray) -> str:
     if not target.classes:
         return f"mean {value * target.scale + target.centre:.4g}"
     shown = len(target.classes) - 1 if target.kind == "binary" else value[: len(target.classes)].argmax()
-    return f"{value[shown]:.1%} are {short(target.classes[shown], 20)}"
+    return f"{value[shown]:.1%} in class {short(target.classes[shown], 16)}"
 
 
 def target_table(model: Any) -> pd.DataFrame:
@@ -57,7 +58,7 @@ def target_table(model: Any) -> pd.DataFrame:
             str(target.name),
             target.kind + (f" ({len(target.classes)})" if len(target.classes) > 2 else ""),
             _base_rate(target, base[t][0]),
-            f"{short(delta.iloc[t].idxmax(), 22)} ({delta.iloc[t].max():.0%})",
+            f"{short(delta.iloc[t].idxmax(), 18)} ({delta.iloc[t].max():.0%})",
         )
         for t, target in enumerate(model.schema_.targets)
     ]
@@ -74,7 +75,7 @@ def view_table(model: Any) -> pd.DataFrame:
 
 
 def _printed(table: pd.DataFrame) -> str:
-    rows = [[short(cell) for cell in row] for row in [table.columns, *table.to_numpy()[:PRINTED_ROWS]]]
+    rows = [[short(name), *rest] for name, *rest in [table.columns, *table.to_numpy()[:PRINTED_ROWS]]]
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(c + " " * (w - width(c)) for c, w in zip(row, widths, strict=True)) for row in rows]
     more = [f"and {len(table) - PRINTED_ROWS:,} more"] if len(table) > PRINTED_ROWS else []

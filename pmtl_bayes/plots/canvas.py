@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter
 
 from pmtl_bayes.analysis.summary import short, width
 from pmtl_bayes.arrays import Array
@@ -90,9 +92,16 @@ def name_columns(axes: Axes, names: Sequence[Any], cell: float) -> None:
 
 
 def heat_map(
-    table: pd.DataFrame, meaning: str, written: Callable[[float], str], top: float | None = None
+    table: pd.DataFrame,
+    meaning: str,
+    written: Callable[[float], str],
+    top: float | None = None,
+    power: float = 0.5,
 ) -> tuple[Figure, Axes]:
-    """A figure sized to the table. Cells hold their values where they fit, and NaN is grey."""
+    """A figure sized to the table. Cells hold their values where they fit, and NaN is grey.
+
+    The colour follows a `power` of the value, so that small values stay visible beside large ones.
+    """
     values, (rows, columns) = table.to_numpy(float), table.shape
     wide, high = float(np.clip(7.5 / columns, 0.13, 0.9)), float(np.clip(10 / rows, 0.13, 0.27))
     figure = canvas(
@@ -100,15 +109,16 @@ def heat_map(
         max(high * rows, 1) + 0.65 * room(list(table.columns)) + 1.1,
     )
     axes, top = figure.add_subplot(facecolor="#e4e4e4"), top or max(np.nan_to_num(values).max(), 1e-3)
-    image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto", interpolation="none")
+    image = axes.imshow(values, "Blues", PowerNorm(power, 0, top), aspect="auto", interpolation="none")
     name_columns(axes, list(table.columns), wide)
     axes.set_yticks(range(rows), list(map(short, table.index)))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    figure.colorbar(image, label=meaning, aspect=8 + rows, pad=0.02, fraction=0.08)
+    ticks = FuncFormatter(lambda value, _: written(value))
+    figure.colorbar(image, label=meaning, format=ticks, aspect=8 + rows, pad=0.02, fraction=0.08)
     if wide > 0.3 and high > 0.2:
-        for i, j in np.argwhere(values >= 0.03 * top):
-            colour = "white" if values[i, j] > 0.6 * top else "black"
+        for i, j in np.argwhere(values >= (0.015 * top if values.size > 60 else 0)):
+            colour = "white" if (values[i, j] / top) ** power > 0.63 else "black"
             axes.text(
                 j, i, written(values[i, j]), ha="center", va="center", size=7, color=colour
             ).set_in_layout(False)
@@ -116,4 +126,4 @@ def heat_map(
 
 
 def percent(value: float) -> str:
-    return f"{value:.0%}"
+    return f"{value:.1%}" if 0 < value < 0.0095 else f"{value:.0%}"

@@ -18,7 +18,7 @@ def correspondence(model: Any, a: Any, b: Any) -> Figure:
     shown = shown.iloc[:, largest(shown.max(), MOST_CLASSES)]
     if model.schema_.target(a).kind == "categorical":
         shown = shown.iloc[np.argsort(shown.to_numpy().argmax(1), kind="stable")]
-    figure, axes = heat_map(shown, "probability", percent, top=1)
+    figure, axes = heat_map(shown, "probability", percent, top=1, power=1)
     axes.set(xlabel=short(b), ylabel=short(a))
     clearest = "\n(the classes that map most clearly)" if shown.shape != table.shape else ""
     return finished(figure, f"{short(b, 24)}, given {short(a, 24)}{clearest}")

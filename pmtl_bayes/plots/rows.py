@@ -79,7 +79,7 @@ def _colour_by(figure: Figure, axes: Axes, points: Array, target: Target, labels
 
 
 def embedding(model: Any, X: Any, y: Any = None, target: Any = None) -> Figure:
-    """The embedding, coloured by the number of views and, given `y`, by a target: by default the best known."""
+    """The embedding, coloured by the number of views and, given `y`, by `target` or the best labelled."""
     check_is_fitted(model)
     schema, t = model.schema_, None if target is None else target_position(model.schema_, target)
     if y is None:
@@ -87,6 +87,8 @@ def embedding(model: Any, X: Any, y: Any = None, target: Any = None) -> Figure:
     else:
         table, y = some_labelled(schema, X, y, EMBEDDED_ROWS)
     rows = schema.rows(table)
+    shown = rows.present.any(1) | ~rows.present.any()  # a row with no view has no place of its own
+    rows = rows.take(shown)
     (points, second), count = _plane(model.fitted_.embed(rows)), 1 + (y is not None)
     figure = canvas(4.9 * count + 0.4, 4.3)
     panels = figure.subplots(1, count, squeeze=False, sharex=True, sharey=True)[0]
@@ -95,7 +97,7 @@ def embedding(model: Any, X: Any, y: Any = None, target: Any = None) -> Figure:
     panels[0].set_title("by number of views", size=9.5)
     panels[0].set_ylabel(second)
     if y is not None:
-        labels = schema.labels(table, y)
+        labels = schema.labels(table, y)[shown]
         t = int(np.isnan(labels).sum(0).argmin()) if t is None else t
         _colour_by(figure, panels[1], points, schema.targets[t], labels[:, t])
     for axes in panels:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
-from pmtl_bayes.analysis.sample import choose, take
+from pmtl_bayes.analysis.sample import some_rows, take
 from pmtl_bayes.analysis.summary import short
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.names import as_list, hint, show
@@ -22,18 +22,15 @@ PANELS, ACROSS = 8, 4
 CANDIDATES = 500
 
 
-def _one_row(schema: Schema, table: Table, row: Any) -> Table:
-    if row is None:
-        some = choose(schema, table, CANDIDATES)
-        return take(table, some[[schema.rows(take(table, some)).present.sum(1).argmax()]])
+def _one_row(table: Table, row: Any) -> Table:
     if row not in table.index:
         raise InputError(f"X has no row {show(row)}")
     return take(table, table.index.get_indexer_for([row])[:1])
 
 
-def _steps(schema: Schema, present: Array, order: Any) -> tuple[list[str], Array]:
+def _steps(schema: Schema, present: Array, usual: Array, order: Any) -> tuple[list[str], Array]:
     """A name for each step, and the (steps, m) views that have arrived by then."""
-    views = np.flatnonzero(present).tolist()
+    views = [v for v in np.argsort(-usual, kind="stable") if present[v]]
     if order is not None:
         for name in as_list(order):
             if name not in schema.view_names:
@@ -56,7 +53,7 @@ def _steps(schema: Schema, present: Array, order: Any) -> tuple[list[str], Array
 def _chance(axes: Axes, target: Target, chances: Array) -> None:
     k = len(target.classes) - 1 if target.kind == "binary" else chances[-1, : len(target.classes)].argmax()
     axes.plot(chances[:, k], range(len(chances)), color=BLUE, marker="o", markersize=3.5)
-    axes.set(xlabel=f"chance of {short(target.classes[k], 14)}")
+    axes.set(xlabel=f"chance of {short(target.classes[k], 16)!r}")
     axes.set_xlim(0, min(1.03, max(0.1, 1.15 * chances[:, k].max())))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
@@ -66,25 +63,29 @@ def _number(axes: Axes, target: Target, *values: Array) -> None:
     axes.fill_betweenx(range(len(mean)), lower, upper, color=BLUE, alpha=0.18, linewidth=0)
     axes.plot(mean, range(len(mean)), color=BLUE, marker="o", markersize=3.5)
     axes.set(xlabel="mean, 90% interval")
+    axes.ticklabel_format(axis="x", scilimits=(-3, 4), useMathText=False)
 
 
 def arrivals(model: Any, X: Any, row: Any = None, order: Any = None, targets: Any = None) -> Figure:
     """The forecast for the row with the id `row`, from no view to all of its own, which come in `order`.
 
-    By default the row is one with many views, and they come as they were declared. Its id is not shown.
+    By default the row is one with many views, and the commonest come first. Its id is not shown.
     """
     check_is_fitted(model)
     schema: Schema = model.schema_
-    table = _one_row(schema, as_table(X), row)
+    some = some_rows(schema, table := as_table(X), CANDIDATES)
+    had = schema.rows(some).present
+    table = take(some, had.sum(1).argmax(keepdims=True)) if row is None else _one_row(table, row)
     rows, applies = schema.rows(table), schema.applicable(table)[1][0]
     chosen = [t for t in chosen_targets(schema, targets, len(applies)) if applies[t]]
     chosen = chosen[: PANELS if targets is None else None]
-    names, arrived = _steps(schema, rows.present[0], order)
+    names, arrived = _steps(schema, rows.present[0], had.mean(0), order)
     forecast = model.fitted_.forecast(rows.take(np.zeros(len(names), int)).hide(~arrived))
     values, (lower, upper) = forecast.values(), forecast.intervals(0.9)
     down, across = max(-(-len(chosen) // ACROSS), 1), int(np.clip(len(chosen), 1, ACROSS))
     figure = canvas(max(2.05 * across, 4) + room(names) + 0.4, down * (0.17 * max(len(names), 6) + 0.9) + 0.4)
     panels = figure.subplots(down, across, squeeze=False, sharey=True).ravel()
+    figure.set_layout_engine("constrained", hspace=0.08)
     panels[0].set_yticks(range(len(names)), names)
     panels[0].invert_yaxis()
     for axes, t in zip(panels, chosen, strict=False):

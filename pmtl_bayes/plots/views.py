@@ -36,8 +36,8 @@ def _by_target(table: pd.DataFrame, chosen: list[int]) -> tuple[pd.DataFrame, st
     """The chosen rows and the largest columns, and words for what is left out."""
     shown = table.iloc[chosen]
     shown = shown.iloc[:, largest(shown.mean(), MOST_VIEWS)]
-    sizes = zip(shown.shape, table.shape, ("targets", "columns"), strict=True)
-    return shown, "".join(part_of(*size) for size in sizes)
+    sizes = zip(shown.shape, table.shape, ("targets", "views"), strict=True)
+    return shown, "".join(part_of(*size) for size in sizes).replace(") (", ", ")
 
 
 def view_weights(model: Any, targets: Any = None) -> Figure:

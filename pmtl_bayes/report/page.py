@@ -66,7 +66,7 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
             "log loss": paired("log_loss", ".3f"),
             "gain": ["" if np.isnan(gain) else f"{gain:+.3f}" for gain in gains],
             "error": paired("error", ".1%"),
-            "RMSE": paired("rmse", ".4g"),
+            "RMSE": paired("rmse", ".3g"),
             "90% coverage": paired("coverage", ".0%"),
         }
     )
@@ -76,8 +76,10 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
 def write_report(model: Any, X: Any, y: Any, path: str | os.PathLike[str]) -> None:
     """See `PartialMultiTask.report`. The page holds no row's id."""
     schema, whole = model.schema_, as_table(X)
+    numeric = sum(not target.classes for target in schema.targets)
+    cost = len(schema.targets) * (1 + numeric // 5)  # `evaluate` forecasts anew for each numeric target
     with atomic_path(path) as draft:
-        X, y = some_labelled(schema, whole, y, int(np.clip(CELLS // len(schema.targets), 500, ROWS)))
+        X, y = some_labelled(schema, whole, y, int(np.clip(CELLS // cost, 500, ROWS)))
         if y.isna().all(axis=None):
             raise InputError("y has no known label to score")
         rows = schema.rows(whole).take(slice(ROWS))  # any warning about the data comes here, once

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from numpyro import handlers
 
-from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.arrays import Array, Head, Tensor
 from pmtl_bayes.inference.density import Posterior
-from pmtl_bayes.models.fusion import FusionSpec, fusion_sites
+from pmtl_bayes.models.fusion import delta_of, priors
 from pmtl_bayes.models.likelihoods import Parameters, families, owners
 from pmtl_bayes.stacked.fitted import Stack, fusion_spec
 
@@ -47,18 +47,20 @@ def label_counts(stack: Stack) -> Array:
 
 def prior(stack: Stack, draws: int, rng: np.random.Generator) -> Stack:
     """The same experts, with fusion drawn from its priors."""
-    keys = jax.random.split(jax.random.key(rng.integers(2**31)), draws)
-    samples = {name: np.asarray(v)[None] for name, v in _prior(fusion_spec(stack.experts), keys).items()}
-    return replace(stack, posterior=Posterior("prior", samples))
+    spec = fusion_spec(stack.experts)
+    sites = {
+        name: (scale * rng.standard_normal((draws, *shape))).astype("float32")
+        for name, (shape, scale) in priors(spec).items()
+    }
+    sites |= _family_priors(spec.heads, draws, rng.integers(2**31)) | {"delta": delta_of(spec, sites)}
+    return replace(stack, posterior=Posterior("prior", {n: np.asarray(v)[None] for n, v in sites.items()}))
 
 
-@partial(jax.jit, static_argnums=0)
-def _prior(spec: FusionSpec, keys: Tensor) -> Parameters:
+@partial(jax.jit, static_argnums=(0, 1))
+def _family_priors(heads: tuple[Head, ...], draws: int, seed: Tensor) -> Parameters:
     def one(key: Tensor) -> Parameters:
-        with handlers.trace() as trace, handlers.seed(rng_seed=key):
-            fusion_sites(spec)
-            for family in families(spec.heads):
-                family.parameters()
-        return {name: site["value"] for name, site in trace.items()}
+        with handlers.seed(rng_seed=key):
+            return {name: value for family in families(heads) for name, value in family.parameters().items()}
 
-    return jax.vmap(one)(keys)
+    # This generator compiles in less than half the time of the default one.
+    return jax.vmap(one)(jax.random.split(jax.random.key(seed, impl="unsafe_rbg"), draws))
