@@ -7,7 +7,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.density import Density, Refresh
-from pmtl_bayes.inference.svi import fit_guide
+from pmtl_bayes.inference.map import find_mode
 from pmtl_bayes.models.fusion import FusionData, FusionSpec, coupled_outputs, fuse
 from pmtl_bayes.models.likelihoods import owners
 from pmtl_bayes.models.mutual_information import (
@@ -21,7 +21,8 @@ from pmtl_bayes.models.mutual_information import (
 from pmtl_bayes.progress import track
 from pmtl_bayes.stacked.batching import Batches
 
-FOLDS = 3
+FOLDS = 4
+STEPS = 12  # between updates of the joint table, in the fits that only choose the weight
 STRENGTHS = (0.3, 1.0, 2.5)  # the candidates for λ n, in labels of the scarcest coupled target
 
 
@@ -65,15 +66,14 @@ def own_parameters(density: Density) -> list[Array]:
     return masks
 
 
-def held_out_losses(
-    density: Density,
-    batches: Batches,
-    fold: Array,
-    weights: list[float],
-    rng: np.random.Generator,
-    show: bool,
-) -> Array:
-    """(weights, training rows, coupled targets): each label's log loss under a fit without its fold's labels.
+def without(batch: Any, rows: Array) -> FusionData:
+    """The batch with some rows left out of the likelihood and of the factor."""
+    coupling = batch.coupling._replace(mass=batch.coupling.mass * ~rows)
+    return batch._replace(labels=np.where(rows[:, None], np.nan, batch.labels), coupling=coupling)
+
+
+def held_out_losses(density: Density, batches: Batches, fold: Array, weights: list[float], show: bool) -> Array:
+    """(weights, training rows, coupled targets): each label's log loss at the mode without its fold.
 
     The first weight is 0, which also leaves out the free weights.
     """
@@ -83,14 +83,12 @@ def held_out_losses(
     losses = np.zeros((len(weights), len(fold), len(targets)))
     for k in track(range(FOLDS), "coupling", show):
         held = [(fold[rows] == k) & (rows >= 0) for rows in batches.rows]
-        taught = [
-            b._replace(labels=np.where(out[:, None], np.nan, b.labels))
-            for b, out in zip(batches.data, held, strict=True)
-        ]
-        flat, seed = density.flatten(), rng.integers(2**32)
+        taught = [without(b, out) for b, out in zip(batches.data, held, strict=True)]
+        flat = density.flatten()
         for loss, weight in zip(losses, weights, strict=True):
-            data, same = weighted(taught, weight, weight > 0), np.random.default_rng(seed)
-            flat = fit_guide(density, data, flat, same, refresh=refresh, tolerance=0.01).loc
+            data = weighted(taught, weight, weight > 0)
+            for _ in range(1 + (weight > 0)):
+                flat = find_mode(density, refresh(flat, data), flat, max_steps=STEPS)[0]
             for p, b, rows, out in zip(predicted(density, flat, data), *batches, held, strict=True):
                 each = (-np.log(p[out] + 1e-9) * one_hot(spec.heads, targets, b.labels[out])) @ by_target
                 np.add.at(loss, rows[out], each * b.weight[out] / len(batches.data))
@@ -98,19 +96,19 @@ def held_out_losses(
 
 
 def choose_weight(
-    density: Density, batches: Batches, labels: Array, fold: Array, rng: np.random.Generator, show: bool
+    density: Density, batches: Batches, labels: Array, fold: Array, show: bool
 ) -> tuple[float, Array]:
     """The weight of least held-out loss, and the coupled outputs whose targets gain by it.
 
-    A target must gain by more than a standard error. Where none does, the weight is 0.
+    Unless some target gains by more than a standard error, the weight is 0.
     """
     spec = cast(FusionSpec, density.spec)
     targets = coupled(spec.pairs)
     counts = np.maximum((~np.isnan(labels[:, targets])).sum(0), 1)
     weights = [0.0, *(strength * counts.min() / len(labels) for strength in STRENGTHS)]
-    losses = held_out_losses(density, batches, fold, weights, rng, show)
+    losses = held_out_losses(density, batches, fold, weights, show)
     best = 1 + int((losses[1:].sum(1) / (losses[0].sum(0) + 1e-9)).sum(1).argmin())
     gains = losses[0] - losses[best]
-    helped = gains.sum(0) > np.sqrt((gains**2).sum(0))
+    helped = (gains.sum(0) > 0) & (gains.sum(0) > np.sqrt((gains**2).sum(0))).any()
     owner = owners(spec.heads)[coupled_outputs(spec.heads, spec.pairs)]
     return float(weights[best] * helped.any()), np.isin(owner, np.compress(helped, targets))

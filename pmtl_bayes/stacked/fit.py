@@ -52,7 +52,7 @@ def fit_fusion(
     if spec.pairs:
         if settings.mi_weight == "auto":
             fold = folds(len(labels), coupling.FOLDS, groups, rng)
-            weight, helped = coupling.choose_weight(density, batches, labels, fold, rng, shown)
+            weight, helped = coupling.choose_weight(density, batches, labels, fold, shown)
         elif (weight := float(settings.mi_weight)) == 0:
             helped = np.array(False)
         data, refresh = coupling.weighted(data, weight, helped), coupling.refresher(density)
@@ -96,6 +96,8 @@ def fit_stack(
     engine = mode if settings.inference in ("map", "cccp") else svi
     with ThreadPoolExecutor(1) as compiler:  # XLA compiles fusion while the experts are fitted
         compiler.submit(engine.lowered(density, blank).compile)
+        if plan.pairs and settings.mi_weight == "auto" and engine is svi:
+            compiler.submit(mode.lowered(density, blank).compile)
         compiler.submit(density.lowered(blank).compile)
         experts, copies = fit_experts(rows, Targets.of(labels, heads, groups), plan, stream, settings, rng)
     posterior = fit_fusion(experts, copies, labels, groups, settings, rng)

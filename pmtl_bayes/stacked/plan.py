@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Head, Rows
 from pmtl_bayes.assembly import Settings
@@ -22,9 +23,11 @@ class Plan(NamedTuple):
     def of(cls, rows: Rows, labels: Array, heads: tuple[Head, ...], settings: Settings) -> "Plan":
         """Where all the targets are paired, they share what they know through the coupling or not at all."""
         pairs, curved = choose_pairs(labels, heads, settings), settings.basis != "linear"
-        width, owner = joint_widths(rows).sum(), owners(heads)
-        labelled = (~np.isnan(labels)).sum(0)[owner].sum()
+        codes, owner = joint_widths(rows), owners(heads)
+        width, labelled = codes.sum(), (~np.isnan(labels)).sum(0)[owner].sum()
+        columns = sum(d for d, x in zip(codes, rows.blocks, strict=True) if d == x.shape[1] and not sparse.issparse(x))
         tall = len(owner) <= MOST_OUTPUTS and len(rows) >= 60 and 4 * width * len(owner) <= labelled
+        tall = tall and 2 * columns >= width  # thresholds lie in columns, and not in principal directions
         across = 2 * len(pairs) < len(heads) * (len(heads) - 1)
         pairs = pairs if settings.mi_weight != 0 or settings.inference == "cccp" else ()
         return cls(curved and across, bool(curved and tall and labelled * width**2 < WORK), pairs)

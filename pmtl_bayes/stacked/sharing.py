@@ -17,7 +17,8 @@ from pmtl_bayes.stacked.outputs import Scale
 
 SELDOM = 0.2  # of the scarcer target's labels, the share on rows that also have the other's
 MOST_PAIRS = 28
-PARTNER_SCALE = 2.0  # the prior sd of a weight on a partner's prediction; the basis as a whole has 1
+PARTNER_SCALE = 2.0  # the prior sd of a weight on a partner's prediction
+BASIS_SCALE = 0.5  # and that of the basis's whole contribution to η
 SLOPE = 9.0  # from a square-loss score to log odds, roughly
 
 
@@ -71,7 +72,7 @@ class Sharing(Record):
     def learn(cls, pairs: Pairs, basis: Basis, completed: Array, rng: np.random.Generator) -> "Sharing":
         phi = basis(completed[:: -(-len(completed) // 2000)])
         projection = Projection.learn(phi, DIRECTIONS, rng)
-        weights = projection.directions / np.sqrt(projection.encode(phi).var(0).sum() + 1e-9)
+        weights = BASIS_SCALE * projection.directions / np.sqrt(projection.encode(phi).var(0).sum() + 1e-9)
         weights = np.pad(weights, ((0, 0), (0, DIRECTIONS - weights.shape[1])))
         return cls(pairs, basis.regression(weights, -projection.mean @ weights))
 
