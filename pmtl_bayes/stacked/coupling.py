@@ -72,7 +72,9 @@ def without(batch: Any, rows: Array) -> FusionData:
     return batch._replace(labels=np.where(rows[:, None], np.nan, batch.labels), coupling=coupling)
 
 
-def held_out_losses(density: Density, batches: Batches, fold: Array, weights: list[float], show: bool) -> Array:
+def held_out_losses(
+    density: Density, batches: Batches, fold: Array, weights: list[float], show: bool
+) -> Array:
     """(weights, training rows, coupled targets): each label's log loss at the mode without its fold.
 
     The first weight is 0, which also leaves out the free weights.

@@ -25,7 +25,9 @@ class Plan(NamedTuple):
         pairs, curved = choose_pairs(labels, heads, settings), settings.basis != "linear"
         codes, owner = joint_widths(rows), owners(heads)
         width, labelled = codes.sum(), (~np.isnan(labels)).sum(0)[owner].sum()
-        columns = sum(d for d, x in zip(codes, rows.blocks, strict=True) if d == x.shape[1] and not sparse.issparse(x))
+        columns = sum(
+            d for d, x in zip(codes, rows.blocks, strict=True) if d == x.shape[1] and not sparse.issparse(x)
+        )
         tall = len(owner) <= MOST_OUTPUTS and len(rows) >= 60 and 4 * width * len(owner) <= labelled
         tall = tall and 2 * columns >= width  # thresholds lie in columns, and not in principal directions
         across = 2 * len(pairs) < len(heads) * (len(heads) - 1)
