@@ -69,7 +69,8 @@ def to_datatree(model: Any, X: Any, y: Any) -> xarray.DataTree:
         "prior": _group(_prior(assembly, for_prior), labels),
     }
     shape = posterior.samples["delta"].shape[:2]
-    if per_draw := {name: (v, ()) for name, v in posterior.stats.items() if np.shape(v) == shape}:
+    per_draw: Identified = {name: (v, ()) for name, v in posterior.stats.items() if np.shape(v) == shape}
+    if per_draw:
         groups["sample_stats"] = _group(per_draw, {})
     if "objective" in posterior.stats:
         groups["optimiser"] = xarray.Dataset(

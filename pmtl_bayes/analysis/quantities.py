@@ -43,7 +43,7 @@ def weights(model: Any) -> pd.DataFrame:
 
 
 def _outputs(schema: Schema) -> list[str]:
-    names = []
+    names: list[object] = []
     for target in schema.targets:
         classes = [*target.classes, "other"][: target.head.classes]
         names += [f"{target.name}={c}" for c in classes] if target.kind == "categorical" else [target.name]

@@ -112,7 +112,7 @@ def _descend(
         safe = 1 / (NEIGHBOURS + data.lambda2 * _lengths(spec, values, data)[data.neighbours].sum(1))
         flat, blend = jax.lax.fori_loop(0, n, visit, (state.flat, state.blend))
         both = jax.tree.map(lambda *pair: jnp.stack(pair), (state.flat, state.blend), (flat, blend))
-        before, after = jax.lax.map(lambda blocks: objective(*blocks, data), both)
+        before, after = jax.lax.map(lambda blocks: objective(blocks[0], blocks[1], data), both)
         better = after < before
         flat, blend = jnp.where(better, flat, state.flat), jnp.where(better, blend, state.blend)
         losses = view_losses(spec, _values(density, flat, given(data, blend, delta)), data)

@@ -62,7 +62,7 @@ def dictionary(target: Tensor, atoms: Tensor, strength: Tensor, treatment: Treat
     # to the determinant. Unrolled, that is several times as fast as a Cholesky factor for each row.
     stacked = jnp.concatenate([atoms, (target - atoms.mean(1))[:, None]], axis=1)
     gram = (strength * stacked @ stacked.mT).T + np.diag(np.float32([k] * k + [0]))[..., None]
-    volume = 0.0
+    volume: Tensor = 0.0
     for _ in range(k):
         volume += jnp.log(gram[0, 0] / k).sum()
         gram = gram[1:, 1:] - gram[1:, :1] * (gram[:1, 1:] / gram[0, 0])

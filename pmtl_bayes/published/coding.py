@@ -27,6 +27,12 @@ def leading(x: Block, rank: int, rng: np.random.Generator) -> tuple[Projection, 
     return Projection(found.mean, directions), float(np.sqrt(variance[:kept].mean())) or 1.0
 
 
+def with_waves(scores: Array, frequencies: Array) -> Array:
+    """The scores and their random Fourier features, of which the second have the more variance."""
+    phase, size = scores @ frequencies, scores.shape[1]
+    return np.hstack([scores / (4 * size) ** 0.5, np.cos(phase) / WAVES**0.5, np.sin(phase) / WAVES**0.5])
+
+
 @dataclass(frozen=True)
 class ViewCoder(Record):
     """One view. φ is its principal scores, which is only a rotation unless the view is wide.
@@ -62,9 +68,9 @@ class ViewCoder(Record):
             return coder
         # The kernel is exp(-|a - b|² / mean squared distance between rows).
         size = scores.shape[1]
-        coder = replace(coder, frequencies=rng.standard_normal((size, WAVES), "float32") / size**0.5)
-        wave_axes, wave_unit = leading(coder.with_waves(scores / unit), min(rank, 8 * size), rng)
-        return replace(coder, wave_axes=wave_axes, wave_unit=wave_unit)
+        frequencies = rng.standard_normal((size, WAVES), "float32") / size**0.5
+        wave_axes, wave_unit = leading(with_waves(scores / unit, frequencies), min(rank, 8 * size), rng)
+        return replace(coder, frequencies=frequencies, wave_axes=wave_axes, wave_unit=wave_unit)
 
     @property
     def rank(self) -> int:
@@ -74,17 +80,12 @@ class ViewCoder(Record):
     def width(self) -> int:
         return self.axes.directions.shape[self.wide]
 
-    def with_waves(self, scores: Array) -> Array:
-        """The scores and their random Fourier features, of which the second have the more variance."""
-        phase, size = scores @ self.frequencies, scores.shape[1]
-        return np.hstack([scores / (4 * size) ** 0.5, np.cos(phase) / WAVES**0.5, np.sin(phase) / WAVES**0.5])
-
     def encode(self, block: Block) -> tuple[Array, Array]:
         """φ, and the cells with NaN for the missing ones. A missing cell enters φ at its mean."""
         inputs = self.axes.encode(filled(block)) / self.unit
         cells = inputs if self.wide else (dense(block) - self.axes.mean) / self.cell_unit
-        if self.wave_axes is not None:
-            inputs = self.wave_axes.encode(self.with_waves(inputs)) / self.wave_unit
+        if self.wave_axes is not None and self.frequencies is not None:
+            inputs = self.wave_axes.encode(with_waves(inputs, self.frequencies)) / self.wave_unit
         return inputs, cells
 
     def columns(self, cells: Array) -> Array:

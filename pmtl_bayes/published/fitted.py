@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import jax
 import numpy as np
@@ -74,9 +75,8 @@ class Published(Record):
     def embed(self, rows: Rows) -> Array:
         """The posterior mean of h. No engine lets the latent space rotate between draws."""
         coded, kept = encode(self.coders, rows, "float64"), self.posterior.thinned(FEW)
-        return sum(inputs @ one["forward"] for one, inputs in self._weighted(coded, kept)) / len(
-            kept["delta"]
-        )
+        each = (inputs @ one["forward"] for one, inputs in self._weighted(coded, kept))
+        return reduce(np.add, each) / len(kept["delta"])
 
     @property
     def _completer(self) -> Completer:

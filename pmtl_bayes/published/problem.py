@@ -33,7 +33,7 @@ def default_latent_size(columns: int, inference: str) -> int:
 def joined(batches: list[Batch], weight: float = 1.0) -> Batch:
     """Batches of one size, end to end."""
     names = "present", "codes", "cells", "seen", "labels", "linked"
-    fields = {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in names}
+    fields: dict[str, Any] = {name: np.concatenate([getattr(b, name) for b in batches]) for name in names}
     return batches[0]._replace(
         inputs=np.concatenate([batch.inputs for batch in batches], axis=1),
         neighbours=np.concatenate([b.neighbours + i * len(b.labels) for i, b in enumerate(batches)]),
@@ -99,9 +99,9 @@ class Problem:
             own = np.where(padding[:, None], np.nan, labels[index]).astype("float32")
             coded = codes[index] * ~padding[:, None]
             neighbours, linked = nearest(coded, ~np.isnan(own).all(1), groups[index])
-            numbers = map(np.float32, (count, lambda1, lambda2, 1))
+            numbers = np.float32(count), np.float32(lambda1), np.float32(lambda2), np.float32(1)
             arrays = inputs, present, coded, cells, seen, own, neighbours, linked.astype("float32")
-            batches.append(Batch(*arrays, *numbers, {}))  # type: ignore[call-arg]
+            batches.append(Batch(*arrays, *numbers, {}))
         sample = joined(batches[:START_BATCHES], max(count / START_BATCHES, 1))
         start = spectral_start(spec, sample)
         batches = [batch._replace(typical=np.float32(start.head_scale)) for batch in batches]

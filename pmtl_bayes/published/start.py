@@ -1,5 +1,6 @@
 """A closed-form start for every engine, and a guess at each parameter's posterior spread."""
 
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ def _subspace(spec: GpmtSpec, data: Batch) -> tuple[Array, Array, Array]:
     m, has, view = len(spec.ranks), data.present > 0, embedding.view_of(spec.widths)
     inputs = [x[:, :rank] for x, rank in zip(data.inputs, spec.ranks, strict=True)]
     proposed, held_out = np.zeros_like(data.cells), np.zeros((m, m))
-    for i, j in zip(*np.nonzero(~np.eye(m, dtype=bool)), strict=True):
+    for i, j in permutations(range(m), 2):
         both, lacking = has[:, i] & has[:, j], has[:, i] & ~has[:, j]
         weights, errors = ridge(inputs[i][both], data.cells[np.ix_(both, view == j)])
         held_out[i, j] = np.sqrt(errors.mean())
@@ -137,7 +138,7 @@ def spectral_start(spec: GpmtSpec, data: Batch) -> Start:
         return (data.weight * curvature + prior) ** -0.5
 
     values = {"forward": forward, "backward": backward, "heads": heads, "intercept": intercept}
-    values |= {"graph_excess": np.log(noise - NOISE_FLOOR), "head_scale": np.log(scale)}
+    values |= {"graph_excess": np.log(noise - NOISE_FLOOR), "head_scale": np.array(np.log(scale))}
     spreads = {
         "forward": spread(on_forward, np.repeat(spec.ranks, spec.ranks)[:, None]),
         "backward": spread(on_backward, spec.latent_size),

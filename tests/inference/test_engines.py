@@ -93,7 +93,7 @@ def test_a_seed_fixes_the_draws_and_a_second_fit_compiles_nothing(engine):
     first = fit(engine).samples["weights"]
     TRACES.clear()
     np.testing.assert_array_equal(fit(engine).samples["weights"], first)
-    assert len(TRACES) == 1  # finding the sites
+    assert not TRACES
     assert not np.array_equal(fit(engine, seed=1).samples["weights"], first)
 
 
