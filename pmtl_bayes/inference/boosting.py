@@ -11,11 +11,11 @@ from pmtl_bayes.inference.laplace import link_loss, link_terms
 from pmtl_bayes.models.trees import Forest, descend
 from pmtl_bayes.progress import track
 
-DEPTH = 3
-RATE = 0.15
+DEPTH = 5
+RATE = 0.2
 ROUNDS = 200
 PATIENCE = 10
-SAMPLE = 1000  # rows that choose a tree's splits; all rows then set its leaves
+SAMPLE = 600  # rows that choose a tree's splits; all rows then set its leaves
 COLUMNS = 24  # candidates for one round's splits
 LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
 PRIOR = 2.0  # a leaf's prior precision
@@ -78,14 +78,14 @@ def boost(
     rng: np.random.Generator,
     progress: bool = False,
 ) -> tuple[Forest, Array]:
-    """Boost from the held-out predictor `start`; `y` is (n, C) with NaN for unknown.
+    """Boost from each output's constant `start`; `y` is (n, C) with NaN for unknown.
 
     Returns the forest, and what it adds to each training row, held out.
     """
     levels, thresholds = quantise(x)
     (n, outputs), count, leaves = y.shape, fold.max() + 1, 2**DEPTH
     known = (~np.isnan(y.T)).astype("float32")
-    y, start = np.nan_to_num(y.T), start.T
+    y, start = np.nan_to_num(y.T), np.repeat(start[:, None], n, axis=1)
     slope, curvature = link_terms(start, y, logistic[:, None])
     known *= ((known * curvature).sum(1) / ((known * slope**2).sum(1) + 1e-9)).clip(0, 25)[:, None]
     taught, held = fold != np.arange(count)[:, None], fold * n + np.arange(n)

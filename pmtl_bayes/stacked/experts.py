@@ -1,7 +1,7 @@
 """The default model's experts, once fitted: what each sees of a row, and their scores for fusion.
 
 In order: a kernel expert for each view; one for the completed row; one that reads the others' predictions
-of all the targets, where there are several; and, on tall tables, an additive model and trees on top of it.
+of all the targets, where there are several; and, on tall tables, an additive model and boosted trees.
 """
 
 from dataclasses import dataclass
@@ -38,10 +38,11 @@ class Opinions(NamedTuple):
     def take(self, rows: Array | slice) -> "Opinions":
         return jax.tree.map(lambda array: array[..., rows, :], self)
 
-    def consensus(self) -> Array:
-        """A rough pooling of the kernel experts, for the later experts to read."""
+    def consensus(self, scale: Scale) -> Array:
+        """A rough pooling of the first experts, as a square-loss score, for the later ones to read."""
         count = np.maximum(self.present.sum(1, keepdims=True), 1).astype(self.views.dtype)
-        return (self.views.sum(0) / np.sqrt(count) + self.squared[0]) / 2
+        kernels = (self.views.sum(0) / np.sqrt(count) + self.squared[0]) / 2
+        return (kernels + 2 * scale.unlinked(np.mean(self.linked, 0))) / 3 if self.linked else kernels
 
     def scores(self, scale: Scale) -> Array:
         """Every expert's two channels, laid out for `models.fusion`: (C, 2, E, n)."""
@@ -67,8 +68,8 @@ class Reader(Record):
         return np.hstack([*completed, flags]), Flat(leading, self.graph.leading(completed), flags)
 
 
-def tree_inputs(table: Flat, absence: Array, opinions: Opinions) -> Array:
-    return np.hstack([table.completed, table.flags, absence, opinions.squared[0], opinions.linked[0]])
+def tree_inputs(table: Flat, absence: Array) -> Array:
+    return np.hstack([table.completed, table.flags, absence])
 
 
 @dataclass(frozen=True)
@@ -101,12 +102,11 @@ class Experts(Record):
         completed, table = self.reader(rows)
         whole = self.whole(completed)
         opinions = Opinions(views, [whole[:, :outputs]], [], leverage_of(whole[:, outputs:]), rows.present)
-        if self.across is not None:
-            opinions.squared.append(self.across(opinions.consensus()))
         if self.additive is not None and self.forest is not None:
-            opinions.linked.append(self.additive(table))
-            inputs = tree_inputs(table, ~rows.present[:, : 0 if self.informative else None], opinions)
-            opinions.linked.append(opinions.linked[0] + self.forest(inputs, outputs))
+            inputs = tree_inputs(table, ~rows.present[:, : 0 if self.informative else None])
+            opinions.linked.extend([self.additive(table), self.forest(inputs, outputs)])
+        if self.across is not None:
+            opinions.squared.append(self.across(opinions.consensus(self.scale)))
         if self.sharing is None:
             return opinions
-        return opinions._replace(features=self.sharing(self.scale, opinions.consensus(), completed))
+        return opinions._replace(features=self.sharing(self.scale, opinions.consensus(self.scale), completed))

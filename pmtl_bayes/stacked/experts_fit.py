@@ -1,17 +1,17 @@
 """Fitting the default model's experts, and predicting each training row as if it had been held out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from pmtl_bayes.arrays import Array, Block, Rows
+from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.inference.conjugate import Sums
 from pmtl_bayes.inference.sharded import accumulate
 from pmtl_bayes.models.bases import filled
-from pmtl_bayes.models.kernel import Basis
+from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.parallel import each
 from pmtl_bayes.progress import track
 from pmtl_bayes.stacked.completion import Graph
@@ -30,10 +30,12 @@ ACROSS_LANDMARKS = 160
 type Stream = Iterable[tuple[Rows, Array]]  # further training rows and their labels, a batch at a time
 
 
-def view_basis(x: Block, size: int, groups: Array | None, rng: np.random.Generator) -> Basis:
+def view_basis(rows: Rows, v: int, size: int, groups: Array | None, rng: np.random.Generator) -> Basis:
     """Words that are counted, not just marked, are weighted by their inverse document frequency."""
+    has = rows.present[:, v]
+    x, groups = filled(rows.blocks[v][has]), None if groups is None else groups[has]
     (n, d), scale = x.shape, np.ones(x.shape[1], "float32")
-    if sparse.issparse(x) and x.nnz and x.data.min() < x.data.max():
+    if isinstance(x, sparse.csr_array) and x.nnz and x.data.min() < x.data.max():
         scale += np.log((1 + n) / (1 + np.bincount(x.indices, minlength=d)))
     return Basis.learn(x, scale, min(size, max(12, d * d // 4 if d < 32 else size)), groups, rng)
 
@@ -76,6 +78,47 @@ def streamed_sums(
     return [{s: value for (expert, s), value in sums.items() if expert == e} for e in range(len(bases))]
 
 
+def rehearsed(
+    rows: Rows, scores: Array, targets: Targets, informative: bool, rng: np.random.Generator
+) -> tuple[list[Rows], list[Array]]:
+    """The rows and, where absence is ignorable, a copy with views hidden; and what the trees see of absence.
+
+    The trees may tell a view that was never recorded (-1) from one that was hidden (1), and every gap in a
+    new row is of the second kind. So what absence says in the training rows is not passed on.
+    """
+    if informative:
+        return [rows], [np.zeros((len(rows), 0), "float32")]
+    absence = -(~rows.present).astype("float32")
+    if len(rows.blocks) == 1:
+        return [rows], [absence]
+    worth = ((scores**2).sum(1) / (np.nansum(targets.deviations**2, 0) + 1e-9)).max(1).astype(float) + 1e-9
+    hidden = rehearsal(rows.present, worth + worth.mean() / 2, rng)
+    return [rows, rows.hide(hidden)], [absence, np.where(hidden, 1, absence)]
+
+
+def fit_views(
+    rows: Rows, bases: list[Basis], targets: Targets, more: list[dict[int, Sums]] | None = None
+) -> tuple[tuple[Regression, ...], Array]:
+    """Each view's own expert, and their held-out scores, (m, n, C)."""
+    scores = np.zeros((len(bases), len(rows), len(targets.owner)), "float32")
+
+    def fit_view(v: int) -> Regression:
+        has, sums = rows.present[:, v], None if more is None else more[v]
+        learned = fit_kernel_expert(bases[v], [filled(rows.blocks[v][has])], targets.take(has), sums)
+        scores[v, has] = learned.scores[0]
+        return learned.regression
+
+    return tuple(each(fit_view, range(len(bases)))), scores
+
+
+def fit_across(opinions: list[Opinions], targets: Targets, rng: np.random.Generator) -> Learned:
+    """The expert that reads the others' held-out predictions of all the targets."""
+    inputs = [opinion.consensus(targets.scale) for opinion in opinions]
+    scale = 1 / np.sqrt(inputs[0].std(0) + 1e-3)
+    basis = Basis.learn(inputs[0], scale, ACROSS_LANDMARKS, targets.groups, rng)
+    return fit_kernel_expert(basis, inputs, targets)
+
+
 def fit_experts(
     rows: Rows,
     targets: Targets,
@@ -84,76 +127,45 @@ def fit_experts(
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[Experts, list[Opinions]]:
-    """`stream` adds to the kernel experts alone; everything else is learned from `rows`."""
-    (n, m), groups, outputs = rows.present.shape, targets.groups, len(targets.owner)
-    size = 0 if settings.basis == "linear" else LANDMARKS
+    """The experts, and their opinions of each copy of the rows. `stream` adds to the kernel experts alone."""
+    groups, size, seeds = (
+        targets.groups,
+        LANDMARKS * (settings.basis != "linear"),
+        rng.spawn(len(rows.blocks)),
+    )
     graph = learn_graph(rows, groups, settings.completion, rng)
     reader = Reader(graph, flagged_codes(graph, rows) if settings.informative else np.zeros(0, int))
-    own = [(filled(x[has]), targets.take(has)) for x, has in zip(rows.blocks, rows.present.T, strict=True)]
-    seeds = rng.spawn(m)
-    bases = each(lambda v: view_basis(own[v][0], size, own[v][1].groups, seeds[v]), range(m))
-
-    def fit_views(sums: Callable[[int], dict[int, Sums] | None]) -> tuple[list[Learned], Array]:
-        learned = each(lambda v: fit_kernel_expert(bases[v], [own[v][0]], own[v][1], sums(v)), range(m))
-        scores = np.zeros((m, n, outputs), "float32")
-        for v, expert in enumerate(learned):
-            scores[v, rows.present[:, v]] = expert.scores[0]
-        return learned, scores
-
-    views, scores = fit_views(lambda v: None)
-    copies, absence = [rows], [np.zeros((n, 0), "float32")]
-    if not settings.informative:
-        worth = (scores**2).sum(1) / (np.nansum(targets.deviations**2, 0) + 1e-9)
-        worth = worth.max(1).astype(float) + 1e-9
-        # The trees may tell a view that was never recorded (-1) from one that was hidden (1), and every gap
-        # in a new row is of the second kind. So what absence says in the training rows is not passed on.
-        absence = [-(~rows.present).astype("float32")]
-        if m > 1:
-            hidden = rehearsal(rows.present, worth + worth.mean() / 2, rng)
-            copies.append(rows.hide(hidden))
-            absence.append(np.where(hidden, 1, absence[0]))
+    bases = each(lambda v: view_basis(rows, v, size, groups, seeds[v]), range(len(seeds)))
+    views, scores = fit_views(rows, bases, targets)
+    copies, absence = rehearsed(rows, scores, targets, settings.informative, rng)
     completed, tables = (list(part) for part in zip(*map(reader, copies), strict=True))
 
-    additive, linked, relevance = None, [[] for _ in copies], None
+    additive = forest = relevance = more = None
+    linked: list[list[Array]] = []
     if plan.tall:
         additive, first = fit_additive(affordable_hinges(tables[0], targets), tables, targets)
-        linked, relevance = [[score] for score in first], additive.relevance(tables[0])
+        forest, second = fit_trees(list(map(tree_inputs, tables, absence)), targets, rng, settings.progress)
+        linked, relevance, size = [first, second], additive.relevance(tables[0]), size * 5 // 8
     scales = np.concatenate([code_scales(graph, rows, relevance), np.full(len(reader.flagged), 0.5)])
-    landmarks = size if additive is None else size * 5 // 8
-    basis = Basis.learn(completed[0], scales.astype("float32"), landmarks, groups, rng)
-    more = None
+    basis = Basis.learn(completed[0], scales.astype("float32"), size, groups, rng)
     if stream is not None:
         *sums, more = streamed_sums(stream, [*bases, basis], reader, targets, settings.progress)
-        views, scores = fit_views(sums.__getitem__)
+        views, scores = fit_views(rows, bases, targets, sums)
     whole = fit_kernel_expert(basis, completed, targets, more, rng)
     opinions = [
-        Opinions(
-            scores * copy.present.T[..., None], [whole.scores[i]], linked[i], whole.leverage[i], copy.present
-        )
-        for i, copy in enumerate(copies)
+        Opinions(scores * copy.present.T[..., None], [score], own, leverage, copy.present)
+        for copy, score, leverage, *own in zip(copies, whole.scores, whole.leverage, *linked, strict=True)
     ]
 
-    across = forest = None
+    across = sharing = None
     if plan.across:
-        inputs = [opinion.consensus() for opinion in opinions]
-        scale = 1 / np.sqrt(inputs[0].std(0) + 1e-3)
-        across, second, _ = fit_kernel_expert(
-            Basis.learn(inputs[0], scale, ACROSS_LANDMARKS, groups, rng), inputs, targets
-        )
-        for opinion, score in zip(opinions, second, strict=True):
-            opinion.squared.append(score)
-    if additive is not None:
-        inputs = [tree_inputs(*copy) for copy in zip(tables, absence, opinions, strict=True)]
-        forest, boosted = fit_trees(inputs, first, targets, rng, settings.progress)
-        for opinion, score in zip(opinions, boosted, strict=True):
-            opinion.linked.append(score)
-    sharing = None
+        across, second, _ = fit_across(opinions, targets, rng)
+        opinions = [o._replace(squared=[*o.squared, x]) for o, x in zip(opinions, second, strict=True)]
     if plan.pairs:
         sharing = Sharing.learn(plan.pairs, basis, completed[0], rng)
-        features = (
-            sharing(targets.scale, o.consensus(), x) for o, x in zip(opinions, completed, strict=True)
-        )
-        opinions = [o._replace(features=x) for o, x in zip(opinions, features, strict=True)]
-    regressions = tuple(view.regression for view in views)
-    parts = regressions, whole.regression, across, additive, forest, sharing, settings.informative
+        opinions = [
+            o._replace(features=sharing(targets.scale, o.consensus(targets.scale), x))
+            for o, x in zip(opinions, completed, strict=True)
+        ]
+    parts = views, whole.regression, across, additive, forest, sharing, settings.informative
     return Experts(reader, targets.scale, targets.sets, *parts), opinions

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from pmtl_bayes.arrays import Array, Head, Record
 from pmtl_bayes.models.bases import filled
@@ -75,16 +75,20 @@ class Scale(Record):
         """A square-loss score as a change in η, in two ways that fusion weighs.
 
         The first takes the score for the mean, and applies the link, softened where the mean leaves its
-        range. The second is linear, as the log odds are when the classes' scores are Gaussian.
+        range. For classes the second is linear, as the log odds are when their scores are Gaussian.
         """
         count, number = self.kinds == "count", self.kinds == "real"
-        unit = np.where(count, 0.1 * np.maximum(self.mean, self.floor), SOFTNESS).astype("float32")
+        unit = np.where(count, 0.3 * np.maximum(self.mean, self.floor), SOFTNESS).astype("float32")
         mean, change = self.mean / unit, scores * (self.spread / unit)
         curved = np.arcsinh(mean + change) - np.arcsinh(mean)
         if (bounded := np.isin(self.kinds, ("binary", "ordinal"))).any():
             curved -= bounded * (np.arcsinh(1 / unit - mean - change) - np.arcsinh(1 / unit - mean))
-        slope = np.where(number, 1, np.where(count, 0.1 * self.spread / unit, 6)).astype("float32")
-        return np.where(number, scores, curved), slope * scores
+        curved = np.where(number, scores, curved)
+        return curved, np.where(self.logistic, 6 * scores, curved)
+
+    def unlinked(self, scores: Array) -> Array:
+        """The score of an expert under its own link, as a square-loss score."""
+        return np.where(self.logistic, expit(self.log_odds + scores) - self.mean, scores)
 
     def linked(self, scores: Array) -> Array:
         """The score of an expert under its own link, as a change in η."""

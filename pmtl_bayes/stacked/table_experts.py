@@ -1,4 +1,4 @@
-"""Experts for tall tables, under each target's own link: an additive model, and trees on top of it."""
+"""Experts for tall tables, under each target's own link: an additive model, and boosted trees."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -96,11 +96,11 @@ def fit_additive(hinges: Hinges, copies: list[Flat], targets: Targets) -> tuple[
 
 
 def fit_trees(
-    copies: list[Array], starts: list[Array], targets: Targets, rng: np.random.Generator, progress: bool
+    copies: list[Array], targets: Targets, rng: np.random.Generator, progress: bool
 ) -> tuple[Forest, list[Array]]:
-    """Boost from held-out scores on all copies of the rows at once, a row's copies in one fold."""
-    count, scale, start = len(copies), targets.scale, np.vstack(starts)
+    """Boost on all copies of the rows at once, a row's copies in one fold, and predict each held out."""
+    count, scale = len(copies), targets.scale
     fold = np.tile(folds(len(copies[0]), FOLDS, targets.groups, rng), count)
     y = np.tile(link_outputs(targets), (count, 1))
-    forest, added = boost(np.vstack(copies), y, start + scale.log_odds, scale.logistic, fold, rng, progress)
-    return forest, np.split((start + added).astype("float32"), count)
+    forest, added = boost(np.vstack(copies), y, scale.log_odds, scale.logistic, fold, rng, progress)
+    return forest, np.split(added, count)
