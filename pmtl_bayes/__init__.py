@@ -3,20 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from pmtl_bayes import datasets
-    from pmtl_bayes.errors import DataWarning, FitError, FitWarning, InputError
-    from pmtl_bayes.estimator import PartialMultiTask
+from pmtl_bayes.errors import DataWarning, FitError, FitWarning, InputError
 
-__all__ = ["DataWarning", "FitError", "FitWarning", "InputError", "PartialMultiTask", "datasets"]
+if TYPE_CHECKING:
+    from pmtl_bayes import datasets, metrics, plots
+    from pmtl_bayes.estimator import PartialMultiTask
+    from pmtl_bayes.evaluation import evaluate
+    from pmtl_bayes.search import grid_search
+
+__all__ = [
+    "DataWarning",
+    "FitError",
+    "FitWarning",
+    "InputError",
+    "PartialMultiTask",
+    "datasets",
+    "evaluate",
+    "grid_search",
+    "metrics",
+    "plots",
+]
+_HOMES = {"PartialMultiTask": "estimator", "evaluate": "evaluation", "grid_search": "search"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `pmtl-bayes --help` loads neither JAX nor pandas."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "datasets":
-        return import_module("pmtl_bayes.datasets")
-    return getattr(
-        import_module("pmtl_bayes.estimator" if name == "PartialMultiTask" else "pmtl_bayes.errors"), name
-    )
+    module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__
