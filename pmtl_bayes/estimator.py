@@ -180,7 +180,7 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         fitted = replace(fitted, rows=len(rows) + len(rest or ()))
         # One update, after all that can fail, so that an error or an interrupt leaves an earlier fit whole.
         state = {"schema_": schema, "fitted_": fitted, "metadata_": {}, "n_features_in_": len(table.names)}
-        vars(self).update(state, _held_out=held_out, _training_rows=row_hashes(rows))
+        self.__dict__.update(state, _held_out=held_out, _training_rows=row_hashes(rows))
 
     def _read(self, X: Any) -> tuple[Table, Rows]:
         check_is_fitted(self)
@@ -311,5 +311,5 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         """Read a saved model. Nothing in the file is run."""
         saved = storage.load(path)
         model = cls(**saved["options"])
-        vars(model).update(saved["state"], _held_out=None, _training_rows=None)
+        model.__dict__.update(saved["state"], _held_out=None, _training_rows=None)
         return model

@@ -1,6 +1,7 @@
 """The estimator's options, checked once on entry to a fit."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -43,8 +44,8 @@ def storable(option: Any) -> Any:
     return None if option is None else plain(option)
 
 
-def is_number(value: Any, least: float, kind: type = Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool) and least <= float(value) < np.inf  # type: ignore[arg-type]
+def is_number(value: Any, least: float, kind: Any = Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and least <= value < np.inf
 
 
 def check_options(options: dict[str, Any]) -> None:
@@ -82,7 +83,8 @@ def read_pairs(pairs: Any, schema: Schema) -> tuple[tuple[int, int], ...] | None
         not isinstance(p, list | tuple) or len(p) != 2 for p in pairs
     ):
         raise InputError(f'mi_pairs must be a list of pairs of targets, such as [("a", "b")], not {pairs!r}')
-    return tuple(sorted({tuple(sorted(discrete_pair(schema, *pair))) for pair in pairs}))  # type: ignore[arg-type]
+    positions = [discrete_pair(schema, *pair) for pair in pairs]
+    return tuple(sorted({(min(pair), max(pair)) for pair in positions}))
 
 
 def target_position(schema: Schema, name: Any) -> int:
@@ -101,20 +103,9 @@ def discrete_pair(schema: Schema, a: Any, b: Any) -> tuple[int, int]:
 
 
 def read_settings(options: dict[str, Any], schema: Schema) -> Settings:
-    same = (
-        "inference",
-        "completion",
-        "basis",
-        "latent_size",
-        "lambda1",
-        "lambda2",
-        "mi_weight",
-        "draws",
-        "chains",
-    )
-    return Settings(
-        informative=options["missingness"] == "informative",
-        mi_pairs=read_pairs(options["mi_pairs"], schema),
-        progress=bool(options["progress"]),
-        **{name: options[name] for name in same},
-    )
+    read = options | {
+        "informative": options["missingness"] == "informative",
+        "mi_pairs": read_pairs(options["mi_pairs"], schema),
+        "progress": bool(options["progress"]),
+    }
+    return Settings(**{field.name: read[field.name] for field in fields(Settings) if field.name in read})

@@ -21,5 +21,5 @@ def test_nhanes_is_read_without_a_warning():
         review(schema, data.X, rows, schema.labels(data.X, data.y), None)
         for i in range(0, 8366, 100):
             schema.rows(data.X.iloc[[i]])
-    for present, columns in zip(rows.present.T, data.views.values(), strict=True):
-        assert (present == data.X[columns].notna().any(axis=1)).all()
+    for present, view in zip(rows.present.T, schema.view_names, strict=True):
+        assert (present == data.X[data.views[view]].notna().any(axis=1)).all()

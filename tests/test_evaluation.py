@@ -18,7 +18,7 @@ def case():
         {
             "sick": np.where(x + rng.normal(0, 0.5, n) > 0.5, "yes", "no"),
             "level": 100 + 20 * x + rng.normal(0, 10, n),
-            "visits": rng.poisson(np.exp(0.5 * x)),
+            "visits": rng.poisson(np.exp(x)),
         }
     ).mask(rng.random((n, 3)) < 0.2)
     model = PartialMultiTask(targets={"sick": "binary", "level": "real", "visits": "count"}, random_state=0)

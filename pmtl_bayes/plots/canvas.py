@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import font_manager
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
@@ -87,8 +88,9 @@ def largest(sizes: Any, most: int = MOST_NAMES) -> Array:
 
 def name_columns(axes: Axes, names: Sequence[Any], cell: float) -> None:
     """Level where they fit under cells of that width, and otherwise slanted."""
-    slant = {} if room(names) < cell else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(names)), list(map(short, names)), **slant)
+    axes.set_xticks(range(len(names)), list(map(short, names)))
+    if room(names) >= cell:
+        setp(axes.get_xticklabels(), rotation=40, ha="right", rotation_mode="anchor")
 
 
 def heat_map(
@@ -117,11 +119,11 @@ def heat_map(
     ticks = FuncFormatter(lambda value, _: written(value))
     figure.colorbar(image, label=meaning, format=ticks, aspect=8 + rows, pad=0.02, fraction=0.08)
     if wide > 0.3 and high > 0.2:
-        for i, j in np.argwhere(values >= (0.015 * top if values.size > 60 else 0)):
+        for i, j in np.argwhere(values >= (0.015 * top if values.size > 60 else 0)).tolist():
             colour = "white" if (values[i, j] / top) ** power > 0.63 else "black"
             axes.text(
-                j, i, written(values[i, j]), ha="center", va="center", size=7, color=colour
-            ).set_in_layout(False)
+                j, i, written(values[i, j]), ha="center", va="center", size=7, c=colour, in_layout=False
+            )
     return figure, axes
 
 

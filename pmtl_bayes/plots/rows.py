@@ -61,7 +61,8 @@ def _colour_by(figure: Figure, axes: Axes, points: Array, target: Target, labels
     if not target.classes:
         values = labels[known] * target.scale + target.centre
         low, high = np.quantile(values, [0.02, 0.98]) if known.any() else (0, 1)
-        figure.colorbar(axes.scatter(*points[known].T, c=values, vmin=low, vmax=high, **DOT), aspect=30)
+        dots = axes.scatter(points[known, 0], points[known, 1], c=values, vmin=low, vmax=high, **DOT)
+        figure.colorbar(dots, aspect=30)
         return
     counts = np.bincount(labels[known].astype(int), minlength=len(target.classes))
     kept = largest(counts, MOST_COLOURS)

@@ -13,6 +13,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
+import pmtl_bayes
 from pmtl_bayes import DataWarning, InputError, PartialMultiTask, estimator, progress
 from pmtl_bayes.models.kernel import Kernel
 from pmtl_bayes.ordering import row_hashes
@@ -117,20 +118,23 @@ def parts(record):
             yield from parts(part)
 
 
-def test_a_saved_model_holds_no_training_row_id_or_label(model, clinic, tmp_path):
+def test_a_saved_model_holds_no_training_row_id_or_label(clinic, tmp_path):
+    X, y = clinic.X[:239], clinic.y[:239]  # a prime, so that no count of landmarks equals it by chance
+    model = clinic.fit(X, y)
     model.save(tmp_path / "model.pmtl")
     with zipfile.ZipFile(tmp_path / "model.pmtl") as archive:
         content = b"".join(map(archive.read, archive.namelist()))
     assert not any("P-0-".encode(encoding) in content for encoding in ("utf-8", "utf-32-le"))
-    cells = pd.concat([clinic.X.select_dtypes("float"), clinic.y["cost"]], axis=1).stack().dropna()
+    cells = pd.concat([X.select_dtypes("float"), y["cost"]], axis=1).stack().dropna()
     found = cells[[np.float64(cell).tobytes() in content or repr(cell).encode() in content for cell in cells]]
     assert found.index.get_level_values(1).tolist() in ([], ["crp"])  # a skewed column's lowest percentile
     loaded = PartialMultiTask.load(tmp_path / "model.pmtl")
     assert loaded._held_out is None and loaded._training_rows is None
     arrays = [part for part in parts([loaded.schema_, loaded.fitted_]) if isinstance(part, np.ndarray)]
-    assert not any(array.shape[:1] == (len(clinic.X),) for array in arrays)
+    assert not any(len(X) in array.shape for array in arrays)
     kernels = [part for part in parts(loaded.fitted_) if isinstance(part, Kernel)]
-    for block in model.schema_.rows(clinic.X).blocks:
+    rows = model.schema_.rows(X)
+    for block in (*rows.blocks, loaded.fitted_.assembly.experts.reader(rows)[0]):
         own = [kernel for kernel in kernels if kernel.landmarks.shape[1] == block.shape[1]]
         assert own and all(cdist(k.landmarks, np.nan_to_num(block) * k.scale).min() > 1e-4 for k in own)
 
@@ -198,3 +202,9 @@ assert not {"arviz", "matplotlib", "xarray"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 2)  # this raises once anything has been computed
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_every_public_name_can_be_reached_from_the_package():
+    for name in dir(pmtl_bayes):
+        assert getattr(pmtl_bayes, name).__name__.endswith(name)
+    assert {"grid_search", "metrics"} < set(dir(pmtl_bayes)) and not hasattr(pmtl_bayes, "fit")

@@ -16,6 +16,7 @@ PATIENCE = 240  # seconds, after which a process counts as hanging
 def folder(clinic, tmp_path_factory):
     folder = tmp_path_factory.mktemp("distributed")
     pd.concat(clinic.patients(3001), axis=1).to_parquet(folder / "train.parquet", row_group_size=1000)
+    pd.concat(clinic.patients(2000, seed=1), axis=1).to_parquet(folder / "new.parquet")
     return folder
 
 
@@ -37,35 +38,43 @@ def launch(folder, scenario, *devices):
             worker.wait()
 
 
-def chances(folder, name):
-    return np.loadtxt(folder / f"{name}.csv", delimiter=",")
+def results(folder, name):
+    with np.load(folder / f"{name}.npz") as stored:
+        return dict(stored)
+
+
+def assert_alike(found, expected):
+    """Sums in another order differ by rounding. That can move a tree's split, and nothing else."""
+    np.testing.assert_allclose(found["experts"], expected["experts"], atol=1e-4)
+    np.testing.assert_allclose(found["linear"], expected["linear"], atol=1e-3)
+    assert found["score"] == pytest.approx(expected["score"], rel=0.01)
 
 
 @pytest.fixture(scope="module")
 def alone(folder):
     ((status, log),) = launch(folder, "fit", 1)
     assert status == 0, log
-    return chances(folder, "1-0-1")
+    return results(folder, "1-0-1")
 
 
 def test_several_devices_match_one(folder, alone):
     ((status, log),) = launch(folder, "fit", 3)
     assert status == 0, log
-    np.testing.assert_allclose(chances(folder, "1-0-3"), alone, atol=2e-3)
+    assert_alike(results(folder, "1-0-3"), alone)
 
 
 def test_two_processes_split_the_rows_and_match_one(folder, alone):
     for (status, log), share in zip(launch(folder, "fit", 1, 1), ("0 1500", "1500 3001"), strict=True):
         assert status == 0 and f"reads {share}" in log, log
-    np.testing.assert_array_equal(chances(folder, "2-0-1"), chances(folder, "2-1-1"))
-    np.testing.assert_allclose(chances(folder, "2-0-1"), alone, atol=2e-3)
+    np.testing.assert_equal(results(folder, "2-0-1"), results(folder, "2-1-1"))
+    assert_alike(results(folder, "2-0-1"), alone)
 
 
 @pytest.mark.parametrize("rank", [0, 1], ids=["coordinator", "other"])
 def test_a_process_that_dies_ends_the_fit_with_an_error(folder, rank):
-    results = launch(folder, f"kill {rank}", 1, 1)
-    status, log = results[1 - rank]
-    assert results[rank][0] == 9 and status != 0
+    ends = launch(folder, f"kill {rank}", 1, 1)
+    status, log = ends[1 - rank]
+    assert ends[rank][0] == 9 and status != 0
     assert "another process of the fit has stopped" in log or "JAX distributed service" in log, log
 
 

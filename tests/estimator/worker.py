@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import jax
+import numpy as np
 import pandas as pd
 from jaxlib import _jax
 
@@ -44,7 +45,9 @@ def batches(file, span=slice(None)):  # noqa: B008
 Parquet.batches = batches
 seed = rank if scenario == "disagree" else 0
 model = PartialMultiTask({"a": ["hdl", "crp"], "b": ["waist"]}, {"sick": "binary"}, random_state=seed)
-table = pd.read_parquet(folder / "train.parquet")
-chances = [model.fit_parquet(folder / "train.parquet").predict_proba(table[:100])]
-chances.append(model.fit(table.drop(columns="sick"), table["sick"]).predict_proba(table[:100]))
-pd.concat(chances).to_csv(folder / f"{processes}-{rank}-{devices}.csv", header=False, index=False)
+table, new = (pd.read_parquet(folder / f"{name}.parquet") for name in ("train", "new"))
+model.fit_parquet(folder / "train.parquet")
+opinions = model.fitted_.assembly.experts(model.schema_.rows(new))
+found = {"experts": [*opinions.views, *opinions.squared], "score": model.score(new, new["sick"])}
+model.set_params(basis="linear").fit(table.drop(columns="sick"), table["sick"])
+np.savez(folder / f"{processes}-{rank}-{devices}.npz", linear=model.predict_proba(new), **found)

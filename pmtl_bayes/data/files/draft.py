@@ -2,7 +2,6 @@
 
 import json
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -41,10 +40,6 @@ def _toml(value: Any) -> str:
 
 def _key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
-
-
-def _comment(text: str) -> list[str]:
-    return ["# " + line for line in textwrap.wrap(text, 108)]
 
 
 def _read_columns(table: Table, notation: Notation, notes: list[str]) -> dict[str, pd.Series]:
@@ -170,7 +165,7 @@ def draft_spec(paths: Paths, targets: Sequence[str], id_name: str | None, decima
             raise InputError(f"{pattern!r} looks like an id, a date or free text, so it cannot be a target")
         chosen |= found
 
-    lines = [line for note in notes for line in _comment(note)]
+    lines = [f"# {line}" for note in notes for line in note.splitlines()]  # unwrapped, to keep paths whole
     lines.append(
         f"id = {_toml(id_name)}" if id_name else '# id = "record"       # a column that names each row'
     )
