@@ -7,6 +7,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.models.graph import Completion
 
 
 class Predictor(NamedTuple):
@@ -30,7 +31,7 @@ class Settings:
 
     inference: str = "svi"
     informative: bool = False
-    completion: str = "mixture"
+    completion: Completion = "mixture"
     basis: str | None = None
     latent_size: int | None = None
     lambda1: float | None = None

@@ -16,7 +16,7 @@ from pmtl_bayes.options import discrete_pair
 
 
 def _draws(schema: Schema, fitted: Fitted, a: Any, b: Any) -> tuple[Array, pd.Index, pd.Index]:
-    pair, mappings = discrete_pair(schema, a, b), fitted.assembly.mappings
+    pair, mappings = discrete_pair(schema, a, b), fitted.mappings
     if not np.isin(pair, mappings.owner).all():
         raise InputError(
             f"with more than {CLASSES} classes in all, a model maps binary targets only where they are "

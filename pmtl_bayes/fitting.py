@@ -10,6 +10,7 @@ from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Predictor, Settings
 from pmtl_bayes.forecast import Forecast
 from pmtl_bayes.inference.sharded import own_share, require_agreement
+from pmtl_bayes.mapping import Mappings
 from pmtl_bayes.models.likelihoods import owners
 from pmtl_bayes.ordering import canonical_order, renumbered, row_hashes
 from pmtl_bayes.parallel import each
@@ -18,7 +19,7 @@ from pmtl_bayes.published import fit_published
 from pmtl_bayes.stacked.experts import Opinions
 from pmtl_bayes.stacked.experts_fit import Stream
 from pmtl_bayes.stacked.fit import fit_stack
-from pmtl_bayes.stacked.fitted import Stack
+from pmtl_bayes.stacked.fitted import Stack, fusion_spec
 from pmtl_bayes.stacked.sampling import subsample
 
 CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums
@@ -56,6 +57,7 @@ class Fitted(Record):
     assembly: Assembly
     base: Forecast  # for a row with no view; it also holds the warps
     rows: int  # in training
+    mappings: Mappings
 
     @property
     def heads(self) -> tuple[Head, ...]:
@@ -124,7 +126,10 @@ def fit_rows(
     groups = None if groups is None else renumbered(groups[kept])
     if preset is not None:
         assembly = fit_published(rows.take(core), labels[core], heads, groups, settings, rng, preset)
-        return Fitted(assembly, base, len(rows)), None
+        mappings = Mappings.learn(
+            heads, labels[core], (), lambda i: assembly.predictor(rows.take(core[i]), 4), rng
+        )
+        return Fitted(assembly, base, len(rows), mappings), None
 
     stream, core_rows = None, rows.take(core)
     probe = core_rows.take(slice(PROBE_ROWS))
@@ -137,7 +142,10 @@ def fit_rows(
     if any(not head.classes for head in heads):
         forecast = forecast_by(heads, lambda part: stack.fused(opinions.take(part), 2), core_rows)
         base = replace(base, warps=forecast.recalibrated(labels[core]).warps)
-    return Fitted(stack, base, len(rows)), HeldOut(np.sort(core), stack, opinions.take(core.argsort()))
+    pairs = fusion_spec(stack.experts).pairs
+    mappings = Mappings.learn(heads, labels[core], pairs, lambda i: stack.fused(opinions.take(i), 4), rng)
+    held_out = HeldOut(np.sort(core), stack, opinions.take(core.argsort()))
+    return Fitted(stack, base, len(rows), mappings), held_out
 
 
 def choose_core(labels: Array, size: int, groups: Array | None, rng: np.random.Generator) -> Array:

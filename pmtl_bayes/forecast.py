@@ -5,14 +5,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import betaln, softmax, xlogy
 
 from pmtl_bayes.arrays import Array, Head, Record
 from pmtl_bayes.assembly import Predictor
 from pmtl_bayes.models.likelihoods import Discrete, Family, Numeric, families
 
-GRID = np.linspace(0, 1, 41)  # where a numeric target's distribution function is recalibrated
-GRID_PRIOR = 200  # labels' worth of trust that it needs no recalibration
+HALVINGS = 6
+GRID = np.linspace(0, 1, 2**HALVINGS + 1)  # where a numeric target's distribution function is recalibrated
+TRUSTS = np.geomspace(2, 2e4, 9)[:, None, None]  # labels' worth of belief that a halving is even
+
+
+def polya_tree(counts: Array) -> Array:
+    """The posterior mean share of each bin of `GRID`. The data say how uneven each depth of halving is."""
+    shares = np.ones(1)
+    for depth in range(HALVINGS):
+        halves = TRUSTS + counts.reshape(2**depth, 2, -1).sum(-1)
+        evidence = (betaln(halves[..., 0], halves[..., 1]) - betaln(TRUSTS, TRUSTS)[..., 0]).sum(1)
+        split = np.tensordot(softmax(evidence), halves / halves.sum(-1, keepdims=True), 1)
+        shares = (shares[:, None] * split).ravel()
+    return shares
 
 
 def summaries(family: Family, predictor: Predictor) -> Array:
@@ -109,7 +121,7 @@ class Forecast(Record):
             lower, upper = (end[known, None] for end in self._span(t, member, labels[:, t]))
             below = ((GRID - lower) / np.maximum(upper - lower, 1e-12)).clip(0, 1).sum(0)
             below[-1] = known.sum()
-            warps[t] = (below + GRID_PRIOR * GRID) / (known.sum() + GRID_PRIOR)
+            warps[t] = np.append(0, polya_tree(np.diff(below)).cumsum())
         return replace(self, warps=warps)
 
     def intervals(self, prob: float) -> tuple[dict[int, Array], dict[int, Array]]:

@@ -25,7 +25,7 @@ def shares(fitted: Fitted, rows: Rows, missing: Array, progress: bool = False) -
     """(n, T, 3) shares of the predictive variance. `missing` marks the views that each row could still get.
 
     The missing views' part is the variance of the forecast over draws of them. The weights' part is its
-    variance over the posterior's draws, and the experts' leverage. Noise is what neither more views nor rows remove.
+    variance over the posterior's draws, and the experts' leverage. Noise is the rest.
     """
     found = np.zeros((len(rows), len(fitted.heads), 3))
     for positions, views in drawn_views(fitted, rows, DRAWS, "uncertainty", progress):

@@ -38,7 +38,7 @@ def quantise(x: Array) -> tuple[Array, Array]:
 def grow(
     levels: Array, candidates: Array, slope: Array, curvature: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """The splits (column, level) of one tree for each row of `slope` and `curvature`, which are (trees, n)."""
+    """The splits (column, level) of a tree for each row of `slope` and `curvature`, both (trees, n)."""
     trees, width, merge = len(slope), len(candidates), LEVELS // BINS
     urgency = np.abs(slope) + curvature
     chance = np.minimum(urgency * (SAMPLE / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
@@ -49,6 +49,7 @@ def grow(
     bins = (np.maximum(levels[candidates].T[row], offset.astype(np.uint8)) - offset.astype(np.uint8)) // merge
     cells = bins + np.arange(width) * BINS
     node, columns, cuts = tree, [], []
+    below: Array = np.zeros(0)
     for depth in range(DEPTH):
         # Only right children are counted: a left child's histogram is its parent's less its sibling's.
         right = node % 2 == 1 if depth else slice(None)
@@ -56,10 +57,7 @@ def grow(
         index = cells[right] + (node[right] >> bool(depth))[:, None] * (width * BINS)
         np.add.at(counted.reshape(-1), index.ravel(), np.repeat(terms[right].astype(np.complex64), width))
         np.cumsum(counted, axis=2, out=counted)
-        if depth:
-            below = np.stack([below - counted, counted], axis=1).reshape(-1, width, BINS)
-        else:
-            below = counted
+        below = np.stack([below - counted, counted], axis=1).reshape(-1, width, BINS) if depth else counted
         above = below[..., -1:] - below
         gain = below.real**2 / (below.imag + PRIOR) + above.real**2 / (above.imag + PRIOR)
         column, cut = np.divmod(gain.reshape(len(gain), -1).argmax(1), BINS)
@@ -92,15 +90,13 @@ def boost(
     eta = np.repeat(start[:, None], count, axis=1).astype("float32")
     best, best_loss, kept = start.copy(), np.full(outputs, np.inf), np.zeros(outputs, int)
     active, grown, use = np.arange(outputs), [], np.ones(len(levels))
+    offered = min(COLUMNS, -(-len(levels) * 2 // 3))
     for round_ in track(range(ROUNDS + 1), "trees", progress):
         out = eta.reshape(len(active), -1).take(held, axis=1)
         loss = (link_loss(out, y[active], logistic[active, None]) * known[active]).sum(1, dtype=float)
         better = loss < best_loss[active] - 0.02
-        best[active[better]], best_loss[active[better]], kept[active[better]] = (
-            out[better],
-            loss[better],
-            round_,
-        )
+        improved = active[better]
+        best[improved], best_loss[improved], kept[improved] = out[better], loss[better], round_
         going = round_ - kept[active] < PATIENCE
         active, eta = active[going], eta[going]
         if not len(active) or round_ == ROUNDS:
@@ -108,24 +104,18 @@ def boost(
         terms = link_terms(eta, y[active, None], logistic[active, None, None])
         share = known[active, None] * taught
         slope, curvature = ((term * share).reshape(-1, n) for term in terms)
-        candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[
-            : min(COLUMNS, -(-len(use) * 2 // 3))
-        ]
+        candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
         column, cut = grow(levels, candidates, slope, curvature, rng)
-        use[candidates] = 0.7 * use[candidates] + 0.3 * (
-            0.3 + np.bincount(column.ravel(), minlength=len(use))[candidates] * len(candidates) / column.size
-        )
+        chosen = np.bincount(column.ravel(), minlength=len(use))[candidates] * offered / column.size
+        use[candidates] = 0.7 * use[candidates] + 0.3 * (0.3 + chosen)  # useful columns are offered more
         leaf = descend(levels, column, cut.astype(np.uint8))
         sums = [np.bincount(leaf.ravel(), term.ravel(), len(slope) * leaves) for term in (slope, curvature)]
         value = (RATE * (sums[0] / (sums[1] + PRIOR)).clip(-4, 4)).astype("float32")
         eta += value.take(leaf).reshape(eta.shape)
-        owner = np.repeat(active, count)
-        grown.append(
-            (column, thresholds[column, cut], value.reshape(-1, leaves) / count, owner, owner * 0 + round_)
-        )
-    column, threshold, value, owner, round_ = (np.concatenate(part) for part in zip(*grown, strict=True))
-    order = np.flatnonzero(round_ < kept[owner])
+        owner, value = np.repeat(active, count), value.reshape(-1, leaves) / count
+        grown.append((column, thresholds[column, cut], value, owner, np.full_like(owner, round_)))
+    column, threshold, value, owner, age = (np.concatenate(part) for part in zip(*grown, strict=True))
+    order = np.flatnonzero(age < kept[owner])
     order = order[np.argsort(owner[order], kind="stable")]
-    return Forest(column[order].astype("int16"), threshold[order], value[order], owner[order]), (
-        best - start
-    ).T
+    forest = Forest(column[order].astype("int16"), threshold[order], value[order], owner[order])
+    return forest, (best - start).T

@@ -27,7 +27,7 @@ def fit_cccp(
     tolerance: float = 1e-4,
     progress: bool = False,
 ) -> Posterior:
-    """Ascend from `baseline`, the single-task classifiers. `blocks` masks each classifier's own parameters."""
+    """Ascend from `baseline`, the single-task classifiers. `blocks` masks each one's own parameters."""
     flat, shared, objective = baseline, ~np.any(blocks, axis=0), [np.inf]
     for _ in track(range(rounds), "cccp", progress):
         for block in blocks:

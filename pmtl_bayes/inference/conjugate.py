@@ -49,7 +49,7 @@ def unlearned(design: Array, probe: Array, gain: Array, residuals: Array, groups
 
 
 def mean_shift(centred: Array, groups: Array | None, count: int) -> Array:
-    """How far the mean falls when a row's group is left out. Left in a prediction, it gives the label away."""
+    """How far the mean falls when a row's group is left out. In a prediction, it gives the label away."""
     if groups is None:
         return centred / max(count - 1, 1)
     shift = np.empty_like(centred)

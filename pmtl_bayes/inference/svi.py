@@ -102,5 +102,5 @@ def fit_svi(
     """Fit the guide (`options` are those of `fit_guide`), and draw from it in antithetic pairs."""
     guide = fit_guide(density, batches, start, rng, **options)
     noise = rng.standard_normal((-(-draws // 2), density.size), start.dtype)
-    noise = np.stack([noise, -noise], axis=1).reshape(1, -1, density.size)[:, :draws]
-    return density.posterior("svi", guide.loc + guide.scale * noise, batches[0], guide.stats)
+    paired = np.stack([noise, -noise], axis=1).reshape(1, -1, density.size)[:, :draws]
+    return density.posterior("svi", guide.loc + guide.scale * paired, batches[0], guide.stats)

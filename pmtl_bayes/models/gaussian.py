@@ -75,7 +75,7 @@ class Gaussian(Record):
         return mean
 
     def spread(self, x: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
-        """The conditional mean and variance, and standard normal `noise` with the conditional correlations."""
+        """The conditional mean and variance, and normal `noise` with the conditional correlations."""
         mean, variance, correlated = x.copy(), np.zeros_like(x), np.zeros_like(x)
         for rows, columns, root, expected in self.conditionals(x):
             cells, inverse = (rows[:, None], columns), lapack.dtrtri(root, lower=True)[0]

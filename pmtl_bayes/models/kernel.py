@@ -1,6 +1,6 @@
 """The experts' basis: a linear part, and a kernel at landmarks that are never anybody's row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -13,12 +13,13 @@ CLUSTER = 3  # rows per landmark; no row is in two clusters
 SHARPNESS = 8.0  # the mean squared distance between rows, over the bandwidth
 LINEAR_SHARE = 0.5  # the linear part's prior variance, over the kernel's
 LINEAR_RANK = 1200  # past this many rows and columns, the linear part keeps only leading directions
-SCATTERED = 300  # up to this many columns, more landmarks are scattered around the centres
+NARROW = 100  # up to this many columns, more landmarks are scattered around the centres
 
 
 def clusters(x: Block, most: int) -> Array:
     """Disjoint sets of `CLUSTER` near neighbours among the rows, as (sets, CLUSTER) positions."""
-    n, found = x.shape[0], []
+    n = x.shape[0]
+    found: list[Array] = []
     distance, taken = squared_lengths(x) - 2 * dense(x @ x.T), np.zeros(n, "float32")
     for i in range(n):
         if not taken[i] and len(found) < min(most, n // CLUSTER):
@@ -43,7 +44,7 @@ class Kernel(Record):
     @staticmethod
     def place(x: Block, scale: Array) -> Block:
         """Scale the columns. A sparse row, such as a document's words, is then given the length 1."""
-        if not sparse.issparse(x):
+        if isinstance(x, np.ndarray):
             return x * scale
         x = sparse.csr_array((x.data * scale[x.indices], x.indices, x.indptr), x.shape)
         x.data /= np.repeat(np.sqrt(squared_lengths(x)) + 1e-12, np.diff(x.indptr))
@@ -52,8 +53,12 @@ class Kernel(Record):
     @classmethod
     def learn(
         cls, x: Block, scale: Array, size: int, groups: Array | None, rng: np.random.Generator
-    ) -> "Kernel":
-        """Up to `size` landmarks: the centres of small clusters, each of rows from different groups."""
+    ) -> tuple["Kernel", Array]:
+        """Up to `size` landmarks, and the rows that the first of them are the centres of.
+
+        A cluster's rows are from different groups. The centre of identical rows would be that row, so centres
+        are shaken.
+        """
         pool = rng.permutation(x.shape[0])
         if groups is not None:  # Where groups are few they are sites or the like, and not people.
             firsts = np.sort(np.unique(groups[pool], return_index=True)[1])
@@ -62,26 +67,18 @@ class Kernel(Record):
         n, d = x.shape
         spread = float(squared_lengths(x).sum() - (x.sum(0) ** 2).sum() / max(n, 1)) / max(n, 1)
         members = clusters(x, size)
-        shares = (
-            np.full(members.size, 1 / CLUSTER, "float32"),
-            members.ravel(),
-            np.arange(0, members.size + 1, CLUSTER),
-        )
-        landmarks = sparse.csr_array(shares, (len(members), n)) @ x
-        if sparse.issparse(
-            landmarks
-        ):  # The centre of identical rows would be that row, so centres are shaken.
+        shares, starts = np.full(members.size, 1 / CLUSTER, "float32"), CLUSTER * np.arange(len(members) + 1)
+        landmarks = sparse.csr_array((shares, members.ravel(), starts), (len(members), n)) @ x
+        if sparse.issparse(landmarks):
             landmarks.data *= rng.normal(1, 0.05, landmarks.nnz).astype("float32")
         elif len(members):
             within = (x[members] - landmarks[:, None]).reshape(-1, d) / members.size**0.5
-            spare = min(size - len(members), 2 * len(members)) * (d <= SCATTERED)
-            scattered = (
-                np.resize(landmarks, (spare, d))
-                + rng.standard_normal((spare, len(within)), "float32") @ within
-            )
-            landmarks = np.vstack([landmarks, scattered])
+            spare = min(size - len(members), 2 * len(members)) * (d <= NARROW)
+            around = rng.standard_normal((spare, len(within)), "float32") @ within
+            landmarks = np.vstack([landmarks, np.resize(landmarks, (spare, d)) + around])
             landmarks += 0.05 * x.std(0) * rng.standard_normal(landmarks.shape, "float32")
-        return cls(scale, landmarks, squared_lengths(landmarks), 2 * max(spread, 1e-3) / SHARPNESS)
+        bandwidth = 2 * max(spread, 1e-3) / SHARPNESS
+        return cls(scale, landmarks, squared_lengths(landmarks), bandwidth), pool[members]
 
     def __call__(self, placed: Block) -> Array:
         k = dense(placed @ self.landmarks.T)
@@ -112,29 +109,40 @@ class Basis:
     kernel: Kernel
     whitener: Array  # R with R Rᵀ = k(l, l)⁻¹
     directions: Array | None
-    gain: float  # of the linear part
+    members: Array  # (clusters, CLUSTER): the training rows that each landmark is the centre of
+    gain: float = 1.0  # of the linear part
 
     @classmethod
     def learn(
         cls, x: Block, scale: Array, size: int, groups: Array | None, rng: np.random.Generator
     ) -> "Basis":
         """With `size` 0 the basis is linear."""
-        kernel = Kernel.learn(x, scale, size, groups, rng)
+        kernel, members = Kernel.learn(x, scale, size, groups, rng)
         identity = np.eye(len(kernel.lengths), dtype="float32")
         root = cholesky(kernel(kernel.landmarks) + 1e-3 * identity, check_finite=False)
         whitener, directions = solve_triangular(root, identity, check_finite=False), None
         if min(x.shape) > LINEAR_RANK:
             directions = Projection.learn(kernel.place(x, scale), LINEAR_RANK * 2 // 3, rng).directions
+        basis = cls(kernel, whitener, directions, members[: None if x.shape[1] > NARROW else 0])
         if not len(whitener):
-            return cls(kernel, whitener, directions, 1.0)
-        sample = cls(kernel, whitener, directions, 1.0)(x[:: -(-x.shape[0] // 200)])
+            return basis
+        sample = basis(x[:: -(-x.shape[0] // 200)])
         curved, straight = (part.sum() + 1e-9 for part in np.split(sample.var(0), [len(whitener)]))
-        return cls(kernel, whitener, directions, float(np.sqrt(LINEAR_SHARE * curved / straight)))
+        return replace(basis, gain=float(np.sqrt(LINEAR_SHARE * curved / straight)))
 
-    def __call__(self, x: Block) -> Array:
+    def __call__(self, x: Block, training: bool = False) -> Array:
+        """`training` says that these are the rows that the basis was learned from.
+
+        In many dimensions such a row is far nearer to its own landmark than a new row can be, which misleads
+        leave-one-out. It is moved to the distance that a further member of its cluster would have.
+        """
         x = self.kernel.place(x, self.kernel.scale)
+        k = self.kernel(x)
+        if training:
+            own = self.members, np.arange(len(self.members))[:, None]
+            k[own] = (1 + (k[own] ** -2 - 1) * (CLUSTER + 1) / (CLUSTER - 1)) ** -0.5
         straight = dense(x) if self.directions is None else x @ self.directions
-        return np.hstack([self.kernel(x) @ self.whitener, self.gain * straight])
+        return np.hstack([k @ self.whitener, self.gain * straight])
 
     def regression(self, weights: Array, intercept: Array) -> Regression:
         curved, straight = np.split(weights, [len(self.whitener)])

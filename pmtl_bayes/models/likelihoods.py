@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from scipy import stats
+import scipy
 
 from pmtl_bayes.arrays import Array, Head, Kind, Tensor
 
@@ -158,7 +158,7 @@ class Real(Numeric):
         return dist.Normal(mean, jnp.sqrt(variance))
 
     def member(self, mean: Array, variance: Array) -> Any:
-        return stats.norm(mean, np.sqrt(variance))
+        return scipy.stats.norm(mean, np.sqrt(variance))
 
 
 def log_rising(x: Tensor, steps: Tensor) -> Tensor:
@@ -205,7 +205,7 @@ class Count(Numeric):
 
     def member(self, mean: Array, variance: Array) -> Any:
         success = np.minimum(mean / variance, 1 - 1e-7)
-        return stats.nbinom(mean * success / (1 - success), success)
+        return scipy.stats.nbinom(mean * success / (1 - success), success)
 
 
 FAMILIES: dict[Kind, type[Family]] = {

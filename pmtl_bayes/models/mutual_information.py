@@ -46,7 +46,8 @@ def chances(
     heads: tuple[Head, ...], targets: list[int], eta: Tensor, blur: Tensor, own: Parameters
 ) -> Tensor:
     """The predicted probability of each of the K classes, (..., n, K)."""
-    xp, found = eta.__array_namespace__(), {}
+    xp = eta.__array_namespace__()
+    found: dict[int, Tensor] = {}
     for family in families(heads):
         if isinstance(family, Discrete) and set(targets) & set(family.targets):
             p = xp.exp(family.log_probabilities(eta, blur, own))

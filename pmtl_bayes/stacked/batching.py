@@ -1,7 +1,9 @@
 """The experts' held-out opinions, as the minibatches that fusion is fitted on."""
 
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from pmtl_bayes.arrays import Array
@@ -31,13 +33,20 @@ def batch_size(spec: FusionSpec) -> int:
 def blank_batch(spec: FusionSpec, size: int) -> FusionData:
     """Zeros in the shape of a batch, and the coupled targets' `reach`."""
     outputs, targets = len(owners(spec.heads)), len(spec.heads)
-    shapes = (outputs, 2, spec.experts, size), (size, spec.views), (size, targets), (outputs,)
-    blank = FusionData(*(np.zeros(shape, "float32") for shape in (*shapes, (size, targets), (size, 1))))
+    zeros = partial(np.zeros, dtype="float32")
+    blank = FusionData(
+        scores=zeros((outputs, 2, spec.experts, size)),
+        present=zeros((size, spec.views)),
+        leverage=zeros((size, targets)),
+        base=zeros(outputs),
+        labels=zeros((size, targets)),
+        weight=zeros((size, 1)),
+    )
     if not spec.pairs:
         return blank
     free, classes = reach(spec.heads, spec.pairs), len(class_owners(spec.heads, coupled(spec.pairs)))
-    coupling = Coupling(*(np.zeros(shape, "float32") for shape in ((), (size,), (classes, classes))))
-    return blank._replace(features=np.zeros((size, len(free)), "float32"), reach=free, coupling=coupling)
+    coupling = Coupling(zeros(()), zeros(size), zeros((classes, classes)))
+    return blank._replace(features=zeros((size, len(free))), reach=free, coupling=coupling)
 
 
 def fusion_batches(
@@ -71,7 +80,7 @@ def fusion_batches(
         data = fusion_data(scale, sets, joined.take(source * len(labels) + rows))._replace(
             labels=np.where(rows[:, None] < 0, np.nan, labels[rows]), weight=weight[:, None]
         )
-        data = FusionData(*(None if part is None else part.astype("float32", copy=False) for part in data))
+        data = jax.tree.map(lambda part: part.astype("float32", copy=False), data)
         if blank.coupling is not None:
             data = data._replace(
                 reach=blank.reach, coupling=blank.coupling._replace(mass=weight * (rows >= 0))

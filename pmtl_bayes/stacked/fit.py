@@ -13,7 +13,6 @@ from pmtl_bayes.inference import svi
 from pmtl_bayes.inference.cccp import fit_cccp
 from pmtl_bayes.inference.density import Density, Posterior
 from pmtl_bayes.inference.nuts import fit_nuts
-from pmtl_bayes.mapping import Mappings
 from pmtl_bayes.models.fusion import FusionSpec, fusion
 from pmtl_bayes.stacked import coupling
 from pmtl_bayes.stacked.batching import batch_size, blank_batch, fusion_batches
@@ -65,9 +64,9 @@ def fit_fusion(
     elif engine == "nuts":
         start = svi.fit_guide(density, data, start, rng, refresh=refresh, progress=shown).loc
         (whole,) = batched(labels, None, rng).data
-        if spec.pairs:
-            (whole,) = coupling.weighted([whole], weight, helped)
-            whole = whole._replace(coupling=whole.coupling._replace(reference=None))
+        if whole.coupling is not None:  # all the rows, so the factor is exact
+            exact = whole._replace(coupling=whole.coupling._replace(reference=None))
+            (whole,) = coupling.weighted([exact], weight, helped)
         draws = settings.draws or 500
         found = fit_nuts(density, whole, start, rng, draws=draws, chains=settings.chains, progress=shown)
     elif engine == "cccp" and refresh is not None:
@@ -104,7 +103,4 @@ def fit_stack(
     stack = Stack(experts, posterior, np.zeros(0))
     sample = stack.fused(copies[0].take(slice(None, None, -(-len(rows) // 500))), 2).eta.mean(0)
     axes = np.linalg.svd(sample - sample.mean(0), full_matrices=False)[2][: settings.latent_size or 16].T
-    mappings = Mappings.learn(
-        heads, labels, plan.pairs, lambda some: stack.fused(copies[0].take(some), 4), rng
-    )
-    return replace(stack, axes=axes, mappings=mappings), copies[0]
+    return replace(stack, axes=axes), copies[0]

@@ -1,7 +1,6 @@
 """The fitted default model."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,6 @@ class Stack(Record):
     experts: Experts
     posterior: Posterior
     axes: Array  # (C, z): the leading directions of the fused scores
-    mappings: Any = None
 
     def fused(self, opinions: Opinions, draws: int | None) -> Predictor:
         sites = self.posterior.thinned(draws)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse, special
 from scipy.optimize import minimize
 
 from pmtl_bayes.arrays import Array, Block, Rows
@@ -138,14 +138,14 @@ def calibrate(graph: Graph, rows: Rows, proposals: list[Array], rng: np.random.G
 
 
 def widths(misses: Array) -> Array | float:
-    """Per column, the factor that makes intervals cover `LEVEL` of some standardised misses (NaN: unknown)."""
+    """Per column, the factor that makes intervals cover `LEVEL` of standardised misses (NaN: unknown)."""
     counts = (~np.isnan(misses)).sum(0)
     if counts.sum() < 10:
         return 1.0
     own = np.take_along_axis(np.sort(misses, axis=0), (LEVEL * counts).astype(int)[None], axis=0)[0]
     trust = counts / (counts + 30)
     quantile = trust * np.nan_to_num(own) + (1 - trust) * np.nanquantile(misses, LEVEL)
-    return (quantile / stats.norm.ppf(0.5 + LEVEL / 2)).clip(0.2, 5).astype("float32")
+    return (quantile / special.ndtri(0.5 + LEVEL / 2)).clip(0.2, 5).astype("float32")
 
 
 def learn_graph(rows: Rows, groups: Array | None, form: Completion, rng: np.random.Generator) -> Graph:

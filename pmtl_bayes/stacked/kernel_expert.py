@@ -38,7 +38,7 @@ def fit_kernel_expert(
     With `rng`, the regression also gets probes. Absence is not the expert's to learn from, so the mean label
     of the rows that it saw is left out of its predictions.
     """
-    features = [basis(x) for x in copies]
+    features = [basis(x, training=True) for x in copies]
     (n, p), outputs, sets = features[0].shape, len(targets.owner), targets.sets.max() + 1
     weights = np.zeros((p, outputs + (0 if rng is None else sets * PROBES)), "float32")
     intercept = np.zeros(weights.shape[1], "float32")

@@ -27,7 +27,7 @@ def as_outputs(labels: Array, heads: tuple[Head, ...]) -> Array:
 
 
 def label_sets(known: Array) -> Array:
-    """Number the targets by the rows that label them. Nearly equal sets merge, and so do any past the limit."""
+    """Number the targets by the rows that label them. Nearly equal sets merge, as do any past the limit."""
     unions: list[Array] = []
     member = np.zeros(known.shape[1], int)
     for t in np.argsort(-known.sum(0), kind="stable"):

@@ -1,4 +1,4 @@
-"""Which experts a fit will have. The shape of the data decides, so fusion can be compiled before they exist."""
+"""Which experts a fit will have. The data's shape decides, so fusion can compile before they exist."""
 
 from typing import NamedTuple
 

@@ -33,7 +33,7 @@ def seldom_together(labels: Array, targets: list[int]) -> Pairs:
 
 
 def choose_pairs(labels: Array, heads: tuple[Head, ...], settings: Settings) -> Pairs:
-    """The user's pairs, or else categorical targets seldom labelled together; more if coupling is asked for."""
+    """The user's pairs, or categorical targets seldom labelled together; more if coupling is asked for."""
     if settings.mi_pairs is not None:
         pairs = settings.mi_pairs
     else:
@@ -63,7 +63,7 @@ def reach(heads: tuple[Head, ...], pairs: Pairs) -> Array:
 
 @dataclass(frozen=True)
 class Sharing(Record):
-    """The features: each coupled output as a probability and as a score, then the basis's leading directions."""
+    """The features: each coupled output as a probability and as a score, then the basis's directions."""
 
     pairs: Pairs
     directions: Regression
