@@ -7,7 +7,9 @@ import pytest
 from matplotlib import pyplot
 
 from pmtl_bayes import InputError, plots
+from pmtl_bayes.analysis.quantities import weights
 from pmtl_bayes.analysis.sample import some_labelled
+from pmtl_bayes.plots.canvas import captions
 from pmtl_bayes.plots.reliability import by_views
 from tests.analysis import clinic
 
@@ -41,6 +43,15 @@ def test_names_that_are_bad_mathtext_are_drawn_and_pyplot_is_left_alone(model):
     assert figure._repr_png_().startswith(b"\x89PNG") and pyplot.get_fignums() == before
 
 
+def test_long_names_that_differ_in_the_middle_stay_apart():
+    question = "Ever told by a doctor that you had {} in the last twelve months"
+    found = captions([*map(question.format, ["asthma", "arthritis", "gout"]), "age"])
+    assert found == ["Ever…had asthma…", "Ever…had arthritis…", "Ever…had gout…", "age"]
+    one, two = captions("影" * 30 + mark + "像" * 30 for mark in "一二")
+    assert "一" in one and "二" in two and len(one) <= 16
+    assert len(set(captions([1, "1", "a\nb", "a b"]))) == 4
+
+
 def test_calibration_follows_the_diagonal_until_the_labels_are_shuffled(model):
     def distances(y):
         panels = plots.calibration(model, X, y, ["draw", "диагноз", "mg/dl"]).axes
@@ -67,6 +78,8 @@ def test_the_pattern_has_each_view_s_share(model):
 
 def test_weights_as_a_map_and_as_bars(model):
     table = cells(plots.view_weights(model))
+    assert list(table)[: len(clinic.VIEWS)] == list(clinic.VIEWS)
+    np.testing.assert_allclose(table, weights(model)[list(table)], rtol=1e-6)
     np.testing.assert_allclose(table.sum(axis=1), 1, rtol=1e-5)
     bars = plots.view_weights(model, "mg/dl").axes[0].patches
     np.testing.assert_allclose([bar.get_width() for bar in bars], table.loc["mg/dl"])
@@ -90,6 +103,13 @@ def test_the_embedding_separates_the_classes(model):
     assert names(axes.get_legend().get_texts()) == ["no", "yes"]
     assert len(no) + len(yes) == X.notna().any(axis=1).sum()
     assert (np.abs(no.mean(0) - yes.mean(0)) > no.std(0)).any()
+
+
+def test_the_embedding_is_coloured_by_a_target_that_it_explains(model):
+    X, y = clinic.new()
+    noise = y.sample(frac=1, random_state=0).set_axis(y.index)
+    figure = plots.embedding(model, X, noise.assign(**{"mg/dl": y["mg/dl"]}))
+    assert figure.axes[1].get_title() == "by mg/dl"
 
 
 def test_arrivals_are_the_model_s_predictions(model):

@@ -40,7 +40,8 @@ def _forecast(model: Any, person: pd.DataFrame, answers: pd.Series) -> pd.DataFr
             continue
         if target.classes:
             shown = target.classes[-1] if target.kind == "binary" else best[name]
-            words = f"{chances[name, shown]:.0%} chance of {_label(target, shown)}"
+            chance = chances[name, shown]
+            words = f"{chance:.{0 if 0.01 < chance < 0.99 else 1}%} chance of {_label(target, shown)}"
         else:
             words = f"{best[name]:.1f} (90%: {ends[name, 'lower']:g} to {ends[name, 'upper']:g})"
         rows.append((name, words, "" if pd.isna(answer) else _label(target, answer)))

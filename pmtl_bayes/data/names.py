@@ -5,7 +5,8 @@ import fnmatch
 import os
 import re
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from pmtl_bayes.errors import DataWarning, InputError
 type Name = Hashable
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_LAST_WORDS = re.compile(r"(?<![^\W_])([^\W_]{1,10}[\W_])?[^\W_]{0,8}$")
 
 
 def plain(value: Any) -> Any:
@@ -47,6 +49,29 @@ def abridge(phrases: Sequence[str], total: int | None = None, most: int = 5) -> 
     shown = phrases[:most]
     more = (total or len(phrases)) - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+def distinct(names: Iterable[Name], shorten: Callable[[Name], str]) -> list[str]:
+    """Shortened names, of which no two are alike. Those that would be keep the words in which they differ."""
+    names, alike = list(names), defaultdict(list)
+    for name in names:
+        alike[shorten(name)].append(str(name))
+    labels = [shorten(name) for name in names]
+    ends = {label: _shared_ends(group) for label, group in alike.items() if len(set(group)) > 1}
+    for k, (text, label) in enumerate(zip(map(str, names), labels, strict=True)):
+        if label in ends:
+            head, tail = ends[label]
+            start = f"{text[:5].rstrip()}…" if head > 6 else text[:head]
+            labels[k] = shorten(start + text[head : len(text) - tail] + "…" * (tail > 0))
+    times = Counter(labels)
+    return [label if times[label] == 1 else f"{k}: {label}" for k, label in enumerate(labels, 1)]
+
+
+def _shared_ends(texts: list[str]) -> tuple[int, int]:
+    """How many characters can be cut from the start and the end of all the texts, sparing a word or two."""
+    head = os.path.commonprefix(texts)
+    tail = os.path.commonprefix([text[len(head) :][::-1] for text in texts])[::-1]
+    return len(_LAST_WORDS.sub("", head)), len(re.sub(r"^[^\W_]{0,4}", "", tail))
 
 
 def nearest(name: Name, known: Iterable[Name], cutoff: float = 0.5) -> Name | None:

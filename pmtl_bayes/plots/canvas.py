@@ -1,8 +1,8 @@
 """What the plots share: the figure, users' names as plain text, and a heat map."""
 
 import io
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter
 
 from pmtl_bayes.analysis.summary import short, width
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.data.names import as_list
+from pmtl_bayes.data.names import as_list, distinct
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.options import target_position
@@ -62,6 +62,11 @@ def finished(figure: Figure, title: str) -> Figure:
     return figure
 
 
+def captions(names: Iterable[Any], most: int = 32) -> list[str]:
+    """Names that are short enough for an axis, and still tell things apart."""
+    return distinct(names, partial(short, most=most))
+
+
 def room(names: Sequence[Any]) -> float:
     """The inches that the longest of some names takes."""
     return LETTER * max(width(short(name)) for name in names)
@@ -88,7 +93,7 @@ def largest(sizes: Any, most: int = MOST_NAMES) -> Array:
 
 def name_columns(axes: Axes, names: Sequence[Any], cell: float) -> None:
     """Level where they fit under cells of that width, and otherwise slanted."""
-    axes.set_xticks(range(len(names)), list(map(short, names)))
+    axes.set_xticks(range(len(names)), captions(names))
     if room(names) >= cell:
         setp(axes.get_xticklabels(), rotation=40, ha="right", rotation_mode="anchor")
 
@@ -113,7 +118,7 @@ def heat_map(
     axes, top = figure.add_subplot(facecolor="#e4e4e4"), top or max(np.nan_to_num(values).max(), 1e-3)
     image = axes.imshow(values, "Blues", PowerNorm(power, 0, top), aspect="auto", interpolation="none")
     name_columns(axes, list(table.columns), wide)
-    axes.set_yticks(range(rows), list(map(short, table.index)))
+    axes.set_yticks(range(rows), captions(table.index))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     ticks = FuncFormatter(lambda value, _: written(value))

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pmtl_bayes.analysis.summary import short
-from pmtl_bayes.plots.canvas import finished, heat_map, largest, percent
+from pmtl_bayes.plots.canvas import captions, finished, heat_map, largest, percent
 
 MOST_CLASSES = 100
 
@@ -19,6 +18,7 @@ def correspondence(model: Any, a: Any, b: Any) -> Figure:
     if model.schema_.target(a).kind == "categorical":
         shown = shown.iloc[np.argsort(shown.to_numpy().argmax(1), kind="stable")]
     figure, axes = heat_map(shown, "probability", percent, top=1, power=1)
-    axes.set(xlabel=short(b), ylabel=short(a))
+    given, other = captions([a, b], 26)
+    axes.set(xlabel=other, ylabel=given)
     clearest = "\n(the classes that map most clearly)" if shown.shape != table.shape else ""
-    return finished(figure, f"{short(b, 24)}, given {short(a, 24)}{clearest}")
+    return finished(figure, f"{other}, given {given}{clearest}")

@@ -11,11 +11,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
 from pmtl_bayes.analysis.sample import some_labelled, some_rows
-from pmtl_bayes.analysis.summary import short
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.options import target_position
-from pmtl_bayes.plots.canvas import BLUE, ORANGE, canvas, finished, largest, part_of, room
+from pmtl_bayes.plots.canvas import BLUE, ORANGE, canvas, captions, finished, largest, part_of, room
 
 PATTERN_ROWS, EMBEDDED_ROWS = 20_000, 1500
 STRIPES = 600
@@ -37,7 +36,7 @@ def missing_views(model: Any, X: Any) -> Figure:
     colours, extent = ListedColormap(["#ececec", BLUE]), (0, 1, len(views) - 0.5, -0.5)
     axes.imshow(stripes.T, colours, vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="none")
     axes.hlines(np.arange(1, len(views)) - 0.5, 0, 1, color="white", linewidth=2)
-    axes.set_yticks(range(len(views)), list(map(short, names)))
+    axes.set_yticks(range(len(views)), captions(names))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     for v, share in enumerate(shown.mean(0)):
         axes.text(1.01, v, f"{share:.0%}", va="center", size=8.5)
@@ -54,8 +53,15 @@ def _plane(embedded: Array) -> tuple[Array, str]:
     return np.c_[points[:, 0], np.random.default_rng(0).random(len(points))], "random spread"
 
 
+def _clearest(points: Array, labels: Array) -> int:
+    """The target whose labels the plane explains best. An unknown label counts against it."""
+    known = np.ma.masked_invalid(labels)
+    centred = (known - known.mean(0)).filled(0)
+    explained = (np.linalg.qr(points - points.mean(0))[0].T @ centred) ** 2
+    return int((explained.sum(0) / (known.var(0).filled(0) + 1e-12)).argmax())
+
+
 def _colour_by(figure: Figure, axes: Axes, points: Array, target: Target, labels: Array) -> None:
-    axes.set_title(f"by {short(target.name)}", size=9.5)
     known = ~np.isnan(labels)
     axes.scatter(*points[~known].T, color="#dddddd", **DOT)
     if not target.classes:
@@ -75,12 +81,12 @@ def _colour_by(figure: Figure, axes: Axes, points: Array, target: Target, labels
         axes.scatter(*points[labels == k].T, color=colour, zorder=2 - counts[k] / len(labels), **DOT)
         for k, colour in zip(kept, colours, strict=True)
     ]
-    names = [short(target.classes[k], 16) for k in kept]
+    names = captions((target.classes[k] for k in kept), 16)
     axes.legend(marks, names, frameon=False, fontsize=8, markerscale=2, loc=(1, 0.1), handletextpad=0)
 
 
 def embedding(model: Any, X: Any, y: Any = None, target: Any = None) -> Figure:
-    """The embedding, coloured by the number of views and, given `y`, by `target` or the best labelled."""
+    """The embedding, coloured by the number of views and, given `y`, by `target` or the clearest one."""
     check_is_fitted(model)
     schema, t = model.schema_, None if target is None else target_position(model.schema_, target)
     if y is None:
@@ -99,7 +105,8 @@ def embedding(model: Any, X: Any, y: Any = None, target: Any = None) -> Figure:
     panels[0].set_ylabel(second)
     if y is not None:
         labels = schema.labels(table, y)[shown]
-        t = int(np.isnan(labels).sum(0).argmin()) if t is None else t
+        t = _clearest(points, labels) if t is None else t
+        panels[1].set_title(f"by {captions(schema.target_names)[t]}", size=9.5)
         _colour_by(figure, panels[1], points, schema.targets[t], labels[:, t])
     for axes in panels:
         axes.set_xlabel("first direction")

@@ -16,10 +16,20 @@ from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import Table, as_table
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.plots.canvas import BLUE, MOST_NAMES, canvas, chosen_targets, finished, part_of, room
+from pmtl_bayes.plots.canvas import (
+    BLUE,
+    MOST_NAMES,
+    canvas,
+    captions,
+    chosen_targets,
+    finished,
+    part_of,
+    room,
+)
 
 PANELS, ACROSS = 8, 4
 CANDIDATES = 500
+STEPS = (1, 2, 5, 10)  # between ticks
 
 
 def _one_row(table: Table, row: Any) -> Table:
@@ -40,7 +50,7 @@ def _steps(schema: Schema, present: Array, usual: Array, order: Any) -> tuple[li
             if not present[schema.view_names.index(name)]:
                 raise InputError(f"order names the view {show(name)}, which this row lacks")
         views = [schema.view_names.index(name) for name in as_list(order)]
-    names = ["no view", *(f"+ {short(schema.view_names[v])}" for v in views)]
+    names = ["no view", *(f"+ {name}" for name in captions(schema.view_names[v] for v in views))]
     arrived = np.zeros((len(names), len(present)), bool)
     for step, v in enumerate(views, 1):
         arrived[step:, v] = True
@@ -56,6 +66,7 @@ def _chance(axes: Axes, target: Target, chances: Array) -> None:
     axes.set(xlabel=f"chance of {short(target.classes[k], 16)!r}")
     axes.set_xlim(0, min(1.03, max(0.1, 1.15 * chances[:, k].max())))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=STEPS))
 
 
 def _number(axes: Axes, target: Target, *values: Array) -> None:
@@ -63,7 +74,8 @@ def _number(axes: Axes, target: Target, *values: Array) -> None:
     axes.fill_betweenx(range(len(mean)), lower, upper, color=BLUE, alpha=0.18, linewidth=0)
     axes.plot(mean, range(len(mean)), color=BLUE, marker="o", markersize=3.5)
     axes.set(xlabel="mean, 90% interval")
-    axes.ticklabel_format(axis="x", scilimits=(-3, 4), useMathText=False)
+    axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.xaxis.set_major_locator(MaxNLocator(3 if np.abs(upper).max() < 1e6 else 2, steps=STEPS))
 
 
 def arrivals(model: Any, X: Any, row: Any = None, order: Any = None, targets: Any = None) -> Figure:
@@ -88,14 +100,14 @@ def arrivals(model: Any, X: Any, row: Any = None, order: Any = None, targets: An
     figure.set_layout_engine("constrained", hspace=0.08)
     panels[0].set_yticks(range(len(names)), names)
     panels[0].invert_yaxis()
+    titles = captions(schema.target_names, 24)
     for axes, t in zip(panels, chosen, strict=False):
         target = schema.targets[t]
         if target.classes:
             _chance(axes, target, values[t])
         else:
             _number(axes, target, values[t], lower[t], upper[t])
-        axes.set_title(short(target.name, 24), size=9.5)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.set_title(titles[t], size=9.5)
         axes.grid(axis="y", color="#eeeeee")
         axes.set_axisbelow(True)
     for axes in panels[len(chosen) :]:

@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from pmtl_bayes.analysis.quantities import weights
 from pmtl_bayes.analysis.sample import some_rows
-from pmtl_bayes.analysis.summary import short
 from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.fitting import Fitted
 from pmtl_bayes.models.bases import dense
@@ -18,6 +17,7 @@ from pmtl_bayes.plots.canvas import (
     BLUE,
     MOST_NAMES,
     canvas,
+    captions,
     chosen_targets,
     finished,
     heat_map,
@@ -43,8 +43,10 @@ def _by_target(table: pd.DataFrame, chosen: list[int]) -> tuple[pd.DataFrame, st
 def view_weights(model: Any, targets: Any = None) -> Figure:
     """The posterior of δ: a heat map if it differs by target, and otherwise bars with 90% intervals."""
     check_is_fitted(model)
-    table, chosen = weights(model), chosen_targets(model.schema_, targets, MOST_NAMES)
-    draws = model.fitted_.assembly.posterior.thinned(1000)["delta"]
+    schema, draws = model.schema_, model.fitted_.assembly.posterior.thinned(1000)["delta"]
+    order = [*schema.listed, *range(len(schema.views), draws.shape[-1])]
+    table, draws = weights(model).iloc[:, order], draws[..., order]
+    chosen = chosen_targets(schema, targets, MOST_NAMES)
     if model.preset is None and len(chosen) > 1:
         shown, left_out = _by_target(table, chosen)
         return finished(heat_map(shown, "δ", percent)[0], f"Weight of each view and expert{left_out}")
@@ -55,7 +57,7 @@ def view_weights(model: Any, targets: Any = None) -> Figure:
     axes = figure.add_subplot(xlabel="δ, with its 90% interval" if len(draws) > 1 else "δ")
     axes.barh(range(len(kept)), mean.iloc[kept], color=BLUE, alpha=0.7)
     axes.hlines(range(len(kept)), *ends, color="black", linewidth=1.2)
-    axes.set_yticks(range(len(kept)), list(map(short, mean.index[kept])))
+    axes.set_yticks(range(len(kept)), captions(mean.index[kept]))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.invert_yaxis()
     what = "view" if model.preset else "view and expert"
@@ -94,7 +96,7 @@ def view_graph(model: Any, X: Any) -> Figure:
     check_is_fitted(model)
     schema = model.schema_
     rows = schema.rows(some_rows(schema, X, GRAPH_ROWS))
-    views = largest(rows.present.sum(0), MOST_VIEWS)
+    views = np.array(schema.listed)[largest(rows.present.sum(0)[schema.listed], MOST_VIEWS)]
     names = [str(schema.view_names[v]) for v in views]
     table = pd.DataFrame(explained(model.fitted_, rows, views).clip(0), names, names)
     figure, axes = heat_map(table, "R²", percent, top=1)

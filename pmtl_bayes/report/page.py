@@ -4,7 +4,7 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -53,9 +53,9 @@ def pictures(model: Any, X: Table, y: pd.DataFrame) -> Iterator[Picture]:
 def score_table(scores: pd.DataFrame) -> pd.DataFrame:
     """As text, with the base rate's score in brackets, and without the columns that no target has."""
 
-    def paired(name: str, style: str) -> list[str]:
+    def paired(name: str, written: Callable[[float], str]) -> list[str]:
         pairs = zip(scores[name], scores[f"base_{name}"], strict=True)
-        return ["" if np.isnan(own) else f"{own:{style}} ({base:{style}})" for own, base in pairs]
+        return ["" if np.isnan(own) else f"{written(own)} ({written(base)})" for own, base in pairs]
 
     gains = scores["base_log_loss"] - scores["log_loss"]
     table = pd.DataFrame(
@@ -63,11 +63,11 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
             "target": list(map(str, scores.index)),
             "kind": list(scores["kind"]),
             "labels": [f"{count:,}" for count in scores["labels"]],
-            "log loss": paired("log_loss", ".3f"),
+            "log loss": paired("log_loss", "{:.3f}".format),
             "gain": ["" if np.isnan(gain) else f"{gain:+.3f}" for gain in gains],
-            "error": paired("error", ".1%"),
-            "RMSE": paired("rmse", ".3g"),
-            "90% coverage": paired("coverage", ".0%"),
+            "error": paired("error", "{:.1%}".format),
+            "RMSE": paired("rmse", lambda value: f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"),
+            "90% coverage": paired("coverage", "{:.0%}".format),
         }
     )
     return table.loc[:, (table != "").any()]
