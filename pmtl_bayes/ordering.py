@@ -14,7 +14,8 @@ def _hashes(block: Block, seed: int) -> Array:
     if not isinstance(block, np.ndarray):
         bits = block.data.astype("float32").view(np.uint32).astype(np.uint64)
         return sparse.csr_array((bits, block.indices, block.indptr), block.shape) @ keys
-    cells = np.where(np.isnan(block), np.inf, block + 0).astype("float32", copy=False)
+    cells = np.add(block, 0, dtype="float32")  # a copy, in which -0 is 0
+    np.fmin(cells, np.inf, out=cells)  # and every NaN has the same bits
     return np.einsum("nd,d->n", cells.view(np.uint32), keys)
 
 

@@ -134,12 +134,9 @@ def _classes(target: Target) -> Array:
 
 def _labels(target: Target, codes: Array) -> Any:
     """Classes in the type of the user's labels, or in its nullable form if a code is -1."""
-    if target.dtype in ("category", "ordered"):
-        return pd.Categorical.from_codes(codes, list(target.classes), ordered=target.dtype == "ordered")
-    dtype = pd.api.types.pandas_dtype(target.dtype)
-    if isinstance(dtype, np.dtype):
-        classes = np.array(target.classes, dtype)
-        if dtype.kind in "fO" or (codes >= 0).all():
-            return pd.api.extensions.take(classes, codes, allow_fill=True)
-        return pd.array(classes).take(codes, allow_fill=True)
-    return pd.array(list(target.classes), dtype).take(codes, allow_fill=True)
+    classes = target.typed_classes
+    if codes.min() >= 0:
+        return classes.take(codes)
+    if isinstance(classes, np.ndarray) and classes.dtype.kind not in "fO":
+        classes = pd.array(classes)
+    return pd.api.extensions.take(classes, codes, allow_fill=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
@@ -35,6 +36,15 @@ class Target(Record):
     def head(self) -> Head:
         """A model is always given two classes at least, even if only one has a name."""
         return Head(self.kind, max(2, len(self.classes)) if self.classes else 0, self.cap)
+
+    @cached_property
+    def typed_classes(self) -> Any:
+        """The classes, as an array of the type that the user's labels had."""
+        classes = list(self.classes)
+        if self.dtype in ("category", "ordered"):
+            return pd.Categorical(classes, classes, ordered=self.dtype == "ordered")
+        dtype = pd.api.types.pandas_dtype(self.dtype)
+        return np.array(classes, dtype) if isinstance(dtype, np.dtype) else pd.array(classes, dtype)
 
     @classmethod
     def learn(cls, name: Name, spec: Any, y: Table, j: int, applies: Array, missing: Codes) -> "Target":
