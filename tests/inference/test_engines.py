@@ -1,17 +1,21 @@
 """Every generic engine, against answers known in closed form."""
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
+from pmtl_bayes.arrays import Head
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference import metric
 from pmtl_bayes.inference.density import Density, Posterior
 from pmtl_bayes.inference.map import fit_map
 from pmtl_bayes.inference.nuts import STATS, fit_nuts
+from pmtl_bayes.inference.straightened import Straightened
 from pmtl_bayes.inference.svi import fit_svi
+from pmtl_bayes.models.fusion import FusionData, FusionSpec, fusion
 
 TRACES = []
 
@@ -117,3 +121,23 @@ def test_the_metric_recovers_a_normal_from_curvature_or_from_draws():
         factor = found.colour(np.eye(4))
         np.testing.assert_allclose(factor @ PRECISION @ factor.T, np.eye(4), atol=0.02)
         np.testing.assert_allclose(found.whiten(factor), np.eye(4), atol=1e-9)
+
+
+def test_straightening_fusion_is_a_change_of_variables():
+    spec, rng = FusionSpec((Head("binary", 2),), views=3, experts=4), np.random.default_rng(2)
+    scores, labels = rng.normal(size=(1, 2, 4, 20)), 1.0 * rng.integers(2, size=(20, 1))
+    data = FusionData(scores, np.ones((20, 3)), np.zeros((20, 1)), np.zeros(1), labels)
+    plain = Density.of(fusion, spec, data)
+    straight = Straightened(plain.model, plain.spec, plain.sites)
+
+    @jax.jit
+    def back(flat):
+        trace = straight.run(flat, data)[2]
+        return jax.numpy.concatenate([trace[name]["value"] for name, _ in plain.sites])
+
+    point = rng.normal(size=plain.size)
+    placed = straight.place(point)
+    np.testing.assert_allclose(back(placed), point, atol=1e-5)
+    volume = np.linalg.slogdet(np.asarray(jax.jacobian(back)(placed)))[1]
+    expected = jax.jit(plain.potential)(point, data) - volume
+    assert jax.jit(straight.potential)(placed, data) == pytest.approx(expected, abs=1e-4)
