@@ -8,6 +8,7 @@ import pandas as pd
 
 from pmtl_bayes.analysis.diagnosis import diagnose
 from pmtl_bayes.analysis.quantities import weights
+from pmtl_bayes.data.names import distinct
 from pmtl_bayes.data.targets import Target
 
 PRINTED_ROWS = 25
@@ -46,7 +47,8 @@ def headline(model: Any) -> str:
 
 def _base_rate(target: Target, value: np.ndarray) -> str:
     if not target.classes:
-        return f"mean {value * target.scale + target.centre:.4g}"
+        mean = value * target.scale + target.centre
+        return f"mean {mean:,.0f}" if 1e3 <= abs(mean) < 1e12 else f"mean {mean:.4g}"
     shown = len(target.classes) - 1 if target.kind == "binary" else value[: len(target.classes)].argmax()
     return f"{value[shown]:.1%} in class {short(target.classes[shown], 16)}"
 
@@ -71,11 +73,15 @@ def view_table(model: Any) -> pd.DataFrame:
     delta, columns = weights(model).mean(), [f"{len(view.columns):,}" for view in model.schema_.views]
     columns += ["-"] * (len(delta) - len(columns))
     first = "view" if model.preset else "view or expert"
-    return pd.DataFrame({first: delta.index, "columns": columns, "weight": [f"{d:.1%}" for d in delta]})
+    table = pd.DataFrame({first: delta.index, "columns": columns, "weight": [f"{d:.1%}" for d in delta]})
+    listed = model.schema_.listed
+    return table.iloc[[*listed, *range(len(listed), len(table))]].reset_index(drop=True)
 
 
 def _printed(table: pd.DataFrame) -> str:
-    rows = [[short(name), *rest] for name, *rest in [table.columns, *table.to_numpy()[:PRINTED_ROWS]]]
+    cells = table.to_numpy()[:PRINTED_ROWS]
+    named = zip(distinct(cells[:, 0], short), cells[:, 1:], strict=True)
+    rows = [list(table.columns), *([name, *rest] for name, rest in named)]
     widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(c + " " * (w - width(c)) for c, w in zip(row, widths, strict=True)) for row in rows]
     more = [f"and {len(table) - PRINTED_ROWS:,} more"] if len(table) > PRINTED_ROWS else []

@@ -139,5 +139,5 @@ def test_straightening_fusion_is_a_change_of_variables():
     placed = straight.place(point)
     np.testing.assert_allclose(back(placed), point, atol=1e-5)
     volume = np.linalg.slogdet(np.asarray(jax.jacobian(back)(placed)))[1]
-    expected = jax.jit(plain.potential)(point, data) - volume
+    expected = float(jax.jit(plain.potential)(point, data) - volume)
     assert jax.jit(straight.potential)(placed, data) == pytest.approx(expected, abs=1e-4)
