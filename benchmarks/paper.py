@@ -7,9 +7,11 @@ Each split draws new random maps, new missing views and a new 30% of test rows. 
 """
 
 import argparse
+import sys
 import time
 import warnings
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import board
@@ -64,20 +66,27 @@ def measure(case, scores):
 
 
 def run(args):
-    """A row for each set, split and column."""
-    found = []
-    for name in args.sets:
-        start = time.process_time()
-        for split in range(args.splits):
-            case, most = board.load(name, split, args.folder), args.rows or None
-            case = replace(case, X_train=case.X_train.iloc[:most], y_train=case.y_train.iloc[:most])
-            for column in COLUMNS:
-                scores = measure(case, positive_scores(case, column, args))
-                found.append({"set": name, "split": split, "column": column} | scores)
-        print(
-            f"{name}: {len(case.X_train)} training rows, {time.process_time() - start:.0f} CPU s", flush=True
-        )
-    return pd.DataFrame(found)
+    """A row for each set, split and column. Those already in the file `--keep` are not run again."""
+    kept = args.keep and args.keep.exists()
+    found = pd.read_csv(args.keep).to_dict("records") if kept else []
+    size = {name: getattr(args, name) for name in ("rows", "test_rows", "latent_size", "inference", "search")}
+    if any(row[name] != value for row in found for name, value in size.items()):
+        sys.exit(f"{args.keep} holds results under other options")
+    for split, name in product(range(args.splits), args.sets):
+        done = {row["column"] for row in found if (row["set"], row["split"]) == (name, split)}
+        if not (columns := [column for column in COLUMNS if column not in done]):
+            continue
+        start, case = time.process_time(), board.load(name, split, args.folder)
+        train, test = slice(args.rows or None), slice(args.test_rows or None)
+        case = replace(case, X_train=case.X_train.iloc[train], y_train=case.y_train.iloc[train])
+        case = replace(case, X_test=case.X_test.iloc[test], y_test=case.y_test.iloc[test])
+        for column in columns:
+            scores = measure(case, positive_scores(case, column, args))
+            found.append({"set": name, "split": split, "column": column} | scores | size)
+        if args.keep:
+            pd.DataFrame(found).to_csv(args.keep, index=False)
+        print(f"{name}, split {split}: {time.process_time() - start:.0f} CPU s", flush=True)
+    return pd.DataFrame([row for row in found if row["set"] in args.sets and row["split"] < args.splits])
 
 
 def verdict(gain):
@@ -118,6 +127,8 @@ def main():
     parser.add_argument(
         "--rows", type=int, default=1000, help="most training rows, for every column; 0 for all"
     )
+    parser.add_argument("--test-rows", type=int, default=0, help="most test rows; 0 for all")
+    parser.add_argument("--keep", type=Path, help="a CSV file of results, to resume from and add to")
     parser.add_argument("--latent-size", type=int, default=100, help="z; 0 for the preset's own choice")
     parser.add_argument("--inference", choices=["svi", "map", "bgd"], default="svi", help="of the presets")
     parser.add_argument("--search", action="store_true", help="run the paper's grid search in every split")
@@ -125,7 +136,8 @@ def main():
     warnings.simplefilter("ignore", DataWarning)  # rare labels, and views that are maps of each other
     found = run(args)
     print(
-        f"\nMean ± sd over {args.splits} splits, on at most {args.rows or 'all the'} training rows."
+        f"\nMean ± sd over {args.splits} splits, on at most {args.rows or 'all the'} training rows "
+        f"and {args.test_rows or 'all the'} test rows."
         f"\nPresets: {args.inference}, z = {args.latent_size or 'default'}, "
         f"λ1 and λ2 {'searched' if args.search else 'at their defaults'}."
         "\n[ ] Table 2 of the paper. * Written from the paper's description, not the authors' code."

@@ -8,6 +8,7 @@ transcription  effective samples per second, against the same density under NumP
 spread         SVI's predictive spread against that of NUTS
 speed          the time and the held-out loss of BGD, SVI and NUTS on one model
 
+`transcription` and `speed` are for the preset, and run on the sets of `--compare-on` alone.
 Times are CPU seconds of all threads, and include compilation unless they say otherwise.
 """
 
@@ -16,6 +17,7 @@ import time
 import warnings
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import arviz as az
@@ -71,7 +73,9 @@ def describe(label, assembly, seconds):
         f"{label}: {stats['diverging'].shape} draws, {stats['diverging'].sum()} divergences, "
         f"{stats['n_steps'].mean():.0f} steps a draw; "
         f"δ and scales R-hat {scales[0]:.4f}, ESS {scales[1]:.0f}; "
-        f"all identified R-hat {every[0]:.4f}, ESS {every[1]:.0f}; {seconds:.0f} CPU s",
+        f"all identified R-hat {every[0]:.4f}, ESS {every[1]:.0f}; "
+        f"{stats['n_steps'].sum() / scales[1]:.0f} and {stats['n_steps'].sum() / every[1]:.0f} gradients "
+        f"an effective sample, after warm-up; {seconds:.0f} CPU s",
         flush=True,
     )
     return np.array([scales[1], every[1]]) / seconds
@@ -83,7 +87,10 @@ def targets(name, kind):
 
 
 def transcription(name, kind):
-    """The same model function, priors and rows, with M sampled and nothing done to help the sampler."""
+    """The same model function, priors and rows, with M sampled and nothing done to help the sampler.
+
+    It runs one chain, which has no R-hat.
+    """
     (model, seconds), case = sampled(name, kind), load(name)
     ours, schema = model.fitted_.assembly, model.schema_
     data = schema.rows(case.X_train), schema.labels(case.X_train, case.y_train), schema.heads
@@ -92,8 +99,8 @@ def transcription(name, kind):
     spec, batch = replace(problem.spec, dictionary="sampled"), jax.device_put(joined(problem.batches))
 
     start = time.process_time()
-    lengths = {"num_warmup": 300, "num_samples": ours.posterior.stats["lp"].shape[1], "num_chains": 2}
-    mcmc = MCMC(NUTS(lambda: gpmt(spec, batch)), **lengths, chain_method="sequential", progress_bar=False)
+    warmup, kept = ARGS.direct
+    mcmc = MCMC(NUTS(lambda: gpmt(spec, batch)), num_warmup=warmup, num_samples=kept)
     mcmc.run(jax.random.key(0), extra_fields=("num_steps",))
     draws, extra = jax.device_get((mcmc.get_samples(True), mcmc.get_extra_fields(True)))
     spent = time.process_time() - start
@@ -123,10 +130,11 @@ def speed(name, kind):
     print(f"{name} nuts: loss {-model.score(case.X_test, case.y_test):.4f}, {whole:.1f} CPU s")
     for engine, options in (("nuts", {"chains": 1, "draws": 100}), ("bgd", {}), ("svi", {})):
         jax.clear_caches()
-        (model, cold), (_, warm) = (fit(name, kind, engine, **options) for _ in range(2))
+        model, cold = fit(name, kind, engine, **options)
+        warm = "" if options else f", and {fit(name, kind, engine)[1]:.1f} once compiled"
         print(
             f"{name} {engine} {options or ''}: loss {-model.score(case.X_test, case.y_test):.4f}, "
-            f"{cold:.1f} CPU s ({whole / cold:.1f} times as fast), and {warm:.1f} once compiled",
+            f"{cold:.1f} CPU s ({whole / cold:.1f} times as fast){warm}",
             flush=True,
         )
 
@@ -138,15 +146,18 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="holds the data sets")
     parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     parser.add_argument("--sets", nargs="+", choices=board.NAMES, default=["emotions", "nhanes2017"])
+    parser.add_argument("--compare-on", nargs="+", choices=board.NAMES, default=["emotions"])
     parser.add_argument("--models", nargs="+", choices=["default", "gpmt"], default=["default", "gpmt"])
     parser.add_argument("--latent-size", type=int, default=4, help="z of the preset")
     parser.add_argument("--completion", choices=["mixture", "product"], default="mixture")
+    parser.add_argument(
+        "--direct", type=int, nargs=2, default=[300, 500], help="warm-up and draws of the transcription"
+    )
     ARGS = parser.parse_args()
     warnings.simplefilter("ignore", DataWarning)
     warnings.simplefilter("ignore", FitWarning)  # the diagnostics are printed
     for part in ARGS.parts:
         print(f"\n{part}")
-        for name in ARGS.sets:
-            for kind in ARGS.models:
-                if kind == "gpmt" or part in ("targets", "spread"):
-                    PARTS[part](name, kind)
+        compares = part in ("speed", "transcription")
+        for name, kind in product(ARGS.compare_on, ["gpmt"]) if compares else product(ARGS.sets, ARGS.models):
+            PARTS[part](name, kind)
