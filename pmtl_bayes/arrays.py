@@ -59,9 +59,9 @@ class Rows:
     def hide(self, hidden: Array) -> "Rows":
         """The same rows, without the views that the (n, m) mask marks."""
         blocks = (
-            sparse.csr_array(block.multiply(~gone[:, None]))
-            if sparse.issparse(block)
-            else np.where(gone[:, None], np.float32("nan"), block)
+            np.where(gone[:, None], np.float32("nan"), block)
+            if isinstance(block, np.ndarray)
+            else sparse.csr_array(block.multiply(~gone[:, None]))
             for block, gone in zip(self.blocks, hidden.T, strict=True)
         )
         return Rows(tuple(blocks), self.present & ~hidden)

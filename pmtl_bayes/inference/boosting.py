@@ -11,7 +11,7 @@ from pmtl_bayes.inference.laplace import link_loss, link_terms
 from pmtl_bayes.models.trees import Forest, descend
 from pmtl_bayes.progress import track
 
-DEPTH = 5
+DEPTH = 4
 RATE = 0.2
 ROUNDS = 200
 PATIENCE = 10

@@ -14,7 +14,7 @@ from pmtl_bayes.models.bases import symmetric_eigen
 
 RIDGES = np.logspace(-3, 2.5, 12, dtype="float32")  # in units of the mean squared length of a row of φ
 SEARCH_WORK = 3e8  # multiplications that each candidate ridge may take
-POOLING = 0.5  # how much a target's ridge heeds its own error, against the mean error of all targets
+POOLING = 0.2  # how much a target's ridge heeds its own error, against the mean error of all targets
 
 
 def members(groups: Array) -> Iterator[Array]:

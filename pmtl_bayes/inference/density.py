@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro
-from jax.stages import Lowered
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
@@ -89,8 +88,9 @@ class Density:
 
     def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
         edges = np.cumsum([prod(shape) for _, shape in self.sites])[:-1]
-        parts = flat.__array_namespace__().split(flat, edges)
-        return {name: part.reshape(shape) for (name, shape), part in zip(self.sites, parts, strict=True)}
+        parts = flat.__array_namespace__().split(flat, edges, axis=-1)
+        sites = zip(self.sites, parts, strict=True)
+        return {name: part.reshape(flat.shape[:-1] + shape) for (name, shape), part in sites}
 
     def run(self, flat: Tensor, data: Any) -> tuple[Tensor, Tensor, dict[str, Any]]:
         """The log joint, the log Jacobian of the constraints, and the trace."""
@@ -122,10 +122,6 @@ class Density:
         parts = jax.device_get([_constrain(self, chunk, data) for chunk in padded])
         joined = {name: np.concatenate([part[name] for part in parts])[: len(vectors)] for name in parts[0]}
         return {name: value.reshape(flat.shape[:-1] + value.shape[1:]) for name, value in joined.items()}
-
-    def lowered(self, data: Any) -> Lowered:
-        """What `constrained` runs, traced, for a caller that has it compiled ahead of time."""
-        return _constrain.lower(self, np.tile(self.flatten(), (CHUNK, 1)), data)
 
     def posterior(self, engine: str, flat: Array, data: Any, stats: dict[str, Any]) -> Posterior:
         """From unconstrained draws of shape (chain, draw, size)."""

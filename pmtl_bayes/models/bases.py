@@ -12,7 +12,7 @@ KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
 
 
 def dense(block: Block) -> Array:
-    return block.toarray() if sparse.issparse(block) else block
+    return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def filled(block: Block) -> Block:
@@ -26,7 +26,7 @@ def symmetric_eigen(matrix: Array) -> tuple[Array, Array]:
 
 
 def squared_lengths(x: Block) -> Array:
-    return x.multiply(x).sum(1) if sparse.issparse(x) else np.einsum("nd,nd->n", x, x)
+    return np.einsum("nd,nd->n", x, x) if isinstance(x, np.ndarray) else x.multiply(x).sum(1)
 
 
 @dataclass(frozen=True)

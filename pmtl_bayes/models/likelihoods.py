@@ -11,15 +11,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import scipy
+from scipy import special
 
 from pmtl_bayes.arrays import Array, Head, Kind, Tensor
 
 type Parameters = dict[str, Tensor]  # by site name; leading axes, if any, broadcast against η's
+POSITIVE = ("ordinal_gap", "real_noise", "count_dispersion")  # the sites with log-normal priors
 IMPOSSIBLE = -1e4  # the logit of a class that only pads a target to its family's width
 
 
@@ -30,9 +33,7 @@ def log_sigmoid(x: Tensor) -> Tensor:
 
 
 def log_softmax(x: Tensor) -> Tensor:
-    xp = x.__array_namespace__()
-    shifted = x - x.max(-1, keepdims=True)
-    return shifted - xp.log(xp.exp(shifted).sum(-1, keepdims=True))
+    return special.log_softmax(x, -1) if isinstance(x, np.ndarray) else jax.nn.log_softmax(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,13 @@ class Family:
         return values if np.array_equal(columns, np.arange(values.shape[-1])) else values[..., columns]
 
 
+class Classes(dist.CategoricalLogits):
+    """For logits that are log probabilities already. NumPyro's own density takes longer to compile."""
+
+    def log_prob(self, value: Tensor, intermediates: Any = None) -> Tensor:
+        return jnp.where(value[..., None] == np.arange(self.logits.shape[-1]), self.logits, 0).sum(-1)
+
+
 class Discrete(Family):
     """A family of class labels."""
 
@@ -65,7 +73,7 @@ class Discrete(Family):
         raise NotImplementedError
 
     def distribution(self, eta: Tensor, blur: Tensor, own: Parameters) -> dist.Distribution:
-        return dist.CategoricalLogits(self.log_probabilities(eta, blur, own))
+        return Classes(self.log_probabilities(eta, blur, own))
 
     def shrink(self, blur: Tensor) -> Tensor:
         return 1 / blur.__array_namespace__().sqrt(1 + self.select(blur, self.targets))

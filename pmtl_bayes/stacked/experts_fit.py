@@ -116,7 +116,8 @@ def fit_across(opinions: list[Opinions], targets: Targets, rng: np.random.Genera
     inputs = [opinion.consensus(targets.scale) for opinion in opinions]
     scale = 1 / np.sqrt(inputs[0].std(0) + 1e-3)
     basis = Basis.learn(inputs[0], scale, ACROSS_LANDMARKS, targets.groups, rng)
-    return fit_kernel_expert(basis, inputs, targets)
+    # However many the targets, their predictions span few directions, so no row is too near its landmark.
+    return fit_kernel_expert(replace(basis, members=basis.members[:0]), inputs, targets)
 
 
 def fit_experts(

@@ -12,20 +12,17 @@ from pmtl_bayes.inference import map as mode
 from pmtl_bayes.inference import svi
 from pmtl_bayes.inference.cccp import fit_cccp
 from pmtl_bayes.inference.density import Density, Posterior
-from pmtl_bayes.inference.nuts import fit_nuts
-from pmtl_bayes.models.fusion import FusionSpec, fusion
+from pmtl_bayes.inference.straightened import sample_fusion
+from pmtl_bayes.models.fusion import FusionSpec
 from pmtl_bayes.stacked import coupling
 from pmtl_bayes.stacked.batching import batch_size, blank_batch, fusion_batches
+from pmtl_bayes.stacked.density import fusion_density
 from pmtl_bayes.stacked.experts import Experts, Opinions
 from pmtl_bayes.stacked.experts_fit import Stream, fit_experts
 from pmtl_bayes.stacked.fitted import Stack, fusion_spec
 from pmtl_bayes.stacked.outputs import Targets
 from pmtl_bayes.stacked.plan import Plan
 from pmtl_bayes.stacked.sampling import folds
-
-
-def fusion_density(spec: FusionSpec) -> Density:
-    return Density.of(fusion, spec, blank_batch(spec, batch_size(spec)))
 
 
 def draws_kept(density: Density, settings: Settings) -> int:
@@ -42,10 +39,8 @@ def fit_fusion(
 ) -> Posterior:
     """Its `stats` have the factor's `mi_weight`, where there are coupled targets."""
     spec, shown, engine = fusion_spec(experts), settings.progress, settings.inference
-    density, batched = (
-        fusion_density(spec),
-        partial(fusion_batches, spec, experts.scale, experts.sets, copies),
-    )
+    density = fusion_density(spec)
+    batched = partial(fusion_batches, spec, experts.scale, experts.sets, copies)
     batches, start, refresh = batched(labels, batch_size(spec), rng), density.flatten(), None
     data, weight, helped = batches.data, 0.0, np.array(True)
     if spec.pairs:
@@ -68,7 +63,7 @@ def fit_fusion(
             exact = whole._replace(coupling=whole.coupling._replace(reference=None))
             (whole,) = coupling.weighted([exact], weight, helped)
         draws = settings.draws or 500
-        found = fit_nuts(density, whole, start, rng, draws=draws, chains=settings.chains, progress=shown)
+        found = sample_fusion(density, whole, start, rng, draws=draws, chains=settings.chains, progress=shown)
     elif engine == "cccp" and refresh is not None:
         found = fit_cccp(density, data, start, refresh, coupling.own_parameters(density), progress=shown)
     else:
@@ -97,7 +92,6 @@ def fit_stack(
         compiler.submit(engine.lowered(density, blank).compile)
         if plan.pairs and settings.mi_weight == "auto" and engine is svi:
             compiler.submit(mode.lowered(density, blank).compile)
-        compiler.submit(density.lowered(blank).compile)
         experts, copies = fit_experts(rows, Targets.of(labels, heads, groups), plan, stream, settings, rng)
     posterior = fit_fusion(experts, copies, labels, groups, settings, rng)
     stack = Stack(experts, posterior, np.zeros(0))

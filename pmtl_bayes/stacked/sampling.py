@@ -33,6 +33,6 @@ def rehearsal(present: Array, worth: Array, rng: np.random.Generator) -> Array:
     and a quarter those that another row lacks. No choice looks at the row, so a hidden view says nothing.
     """
     n, m = present.shape
-    one = rng.choice(m, n, p=worth / worth.sum())[:, None] == np.arange(m)
+    one = rng.choice(m, (n, 1), p=worth / worth.sum()) == np.arange(m)
     more, share = rng.integers(4, size=(n, 1)), rng.random((n, m)) < rng.random((n, 1))
     return one | (more == 0) & share | (more == 1) & ~present[rng.permutation(n)]
