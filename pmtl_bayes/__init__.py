@@ -28,6 +28,8 @@ _HOMES = {"PartialMultiTask": "estimator", "evaluate": "evaluation", "grid_searc
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `pmtl-bayes --help` loads neither JAX nor pandas."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("pmtl-bayes")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = import_module(f"{__name__}.{_HOMES.get(name, name)}")

@@ -31,6 +31,8 @@ from pmtl_bayes.ordering import row_hashes
 if TYPE_CHECKING:
     from pmtl_bayes.streaming import Rest
 
+LATENT = "latent_"  # the start of the name of each column of the embedding
+
 
 class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
     """Predicts every target, with its uncertainty, from whichever views a row has.
@@ -265,7 +267,13 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> pd.DataFrame:
         """The latent embedding: h under a preset, or else the leading directions of the fused experts."""
         table, rows = self._read(X)
-        return pd.DataFrame(self.fitted_.embed(rows), table.index).add_prefix("latent_")
+        return pd.DataFrame(self.fitted_.embed(rows), table.index).add_prefix(LATENT)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The columns of `transform`. With it, `set_output` works here and in a pipeline."""
+        check_is_fitted(self)
+        width = self.fitted_.embed(self.schema_.rows(self.schema_.blank(1))).shape[1]
+        return np.array([f"{LATENT}{k}" for k in range(width)], object)
 
     def next_view(self, X: Any, costs: Any = None, targets: Any = None) -> pd.DataFrame:
         """A column per view: the expected information about the targets, in nats per unit of cost.

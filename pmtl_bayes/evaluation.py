@@ -1,6 +1,5 @@
 """Scores for each target on labelled rows, beside those of the base rate."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,6 @@ from pmtl_bayes.data.targets import Target
 
 COVERAGE = 0.9
 SCORES = ("log_loss", "error", "rmse", "coverage")
-
-
-def _without_views(schema: Schema, rows: int) -> Any:
-    """Rows that have no view: the columns of the narrowest one, all empty."""
-    view = min(schema.views, key=lambda view: len(view.columns))
-    names = defaultdict(list)
-    for key, name in zip(view.keys, view.columns, strict=True):
-        names[key].append(name)
-    tables = {key: pd.DataFrame(np.nan, range(rows), columns) for key, columns in names.items()}
-    return tables.get(None, tables)
 
 
 def _class_scores(chances: Array, codes: Array) -> dict[str, float]:
@@ -74,7 +63,7 @@ def evaluate(model: Any, X: Any, y: Any) -> pd.DataFrame:
     """
     schema: Schema = model.schema_
     labels = schema.labels(X, y)
-    own, base = _scores(model, X, labels), _scores(model, _without_views(schema, len(labels)), labels)
+    own, base = _scores(model, X, labels), _scores(model, schema.blank(len(labels)), labels)
     columns: dict[Name, Any] = {
         "kind": [target.kind for target in schema.targets],
         "labels": (~np.isnan(labels)).sum(0),

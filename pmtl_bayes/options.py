@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pmtl_bayes.assembly import Settings
-from pmtl_bayes.data.limits import check_draws
+from pmtl_bayes.data.limits import MAX_CHAINS, check_draws, check_limit
 from pmtl_bayes.data.names import hint, plain, show
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
@@ -61,6 +61,7 @@ def check_options(options: dict[str, Any]) -> None:
     for name in ("latent_size", "chains"):
         if (options[name] is not None or name == "chains") and not is_number(options[name], 1, Integral):
             raise InputError(f"{name} must be a whole number from 1, not {options[name]!r}")
+    check_limit(options["chains"], MAX_CHAINS, "chains")
     if options["draws"] is not None:
         check_draws(options["draws"])
         check_draws(options["draws"] * (options["chains"] if options["inference"] == "nuts" else 1))

@@ -4,6 +4,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.data.cells import read_dense
@@ -16,6 +17,7 @@ from pmtl_bayes.data.tables import Table
 
 MANY_DUPLICATES = 0.25  # of the rows
 SAMPLE_CELLS = 500_000  # of a view
+EXPECTED_TIES = 20  # pairs of equal cells; none at all then has a chance of e^-20
 
 # What surveys write for "refused" and "don't know": 7, 77, 97, 777, 997 and so on, and a few below zero.
 _HIGH_CODES = {int(lead * size + last) for size in range(7) for last in "789" for lead in (last, "9")}
@@ -35,6 +37,10 @@ def review(schema: Schema, X: Any, rows: Rows, labels: Array, groups: Array | No
         "an isolated spike looks like a code for a missing answer: {}; if so, list it in missing_codes": (
             _spikes(schema, table, columns)
         ),
+        "whole numbers that never repeat look like an id: see column {}; if so, leave it out of the views": (
+            _serial_numbers(schema, table, columns)
+        ),
+        "tables of different lengths are joined by row number: {}; index each by its ids": _numbered(table),
         "the ids of these tables hardly overlap: {}; check that they name the same rows": _strangers(table),
         "these views are never observed together, so imputing one from the other is not identified: {}": (
             _never_together(schema, rows)
@@ -123,6 +129,34 @@ def _isolated_codes(cells: Array, side: int) -> list[int]:
         if repeated or unmistakable:
             return [int(side * value) for value in values[cut:]]
     return []
+
+
+def _serial_numbers(schema: Schema, table: Table, columns: list[Array]) -> list[str]:
+    """Columns of whole numbers with no tie, where measurements in that range would have had many."""
+    found = []
+    for view, own in zip(schema.views, columns, strict=True):
+        support, n = view.numbers.support, len(table)
+        values = support.high - support.low + 1
+        suspects = support.whole & (values >= n / 2) & (2 * EXPECTED_TIES * values < n * n)
+        for k in view.numeric[suspects][:200] if isinstance(view.numbers, Scaling) else ():
+            cells = read_dense(table, own[[k]], schema.missing_codes)[:, 0]
+            known = cells[~np.isnan(cells)]
+            if len(np.unique(known)) == len(known) > np.sqrt(2 * EXPECTED_TIES * (np.ptp(known) + 1)):
+                found.append(show(view.columns[k]))
+    return list(dict.fromkeys(found))
+
+
+def _numbered(table: Table) -> list[str]:
+    """The tables of a dict that have only pandas' default index, if their lengths differ."""
+    sizes = {
+        key: len(source)
+        for key, source in table.sources.items()
+        if source.ids is not None
+        and source.ids.name is None
+        and source.ids.equals(pd.RangeIndex(len(source)))
+    }
+    differ = len(set(sizes.values()) - {0}) > 1
+    return [f"{show(key)} has {size:,} rows" for key, size in sizes.items() if differ]
 
 
 def _strangers(table: Table) -> list[str]:

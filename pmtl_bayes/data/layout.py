@@ -16,6 +16,7 @@ from pmtl_bayes.data.views import View
 from pmtl_bayes.errors import InputError
 
 ONLY_VIEW = "features"
+NONE_KNOWN = ", and every other column of the model; is it transposed, or another table?"
 
 
 def choose_columns(table: Table, views: Any, without: Collection[Name]) -> dict[Name, Array]:
@@ -120,7 +121,7 @@ class Layout(Record):
                 partly = not len(uses) or (uses[columns[columns >= 0]] == 1).any()
                 misspelt = (n for n in lost[:20] if isinstance(n, str) and nearest(n, strangers, 0.8))
                 for name in lost if partly else misspelt:
-                    advice = hint(name, strangers) or hint(name, table.names)
+                    advice = hint(name, strangers) or (hint(name, table.names) if len(uses) else NONE_KNOWN)
                     raise InputError(f"X lacks column {show(name)} of view {show(view.name)}{advice}")
         return found
 

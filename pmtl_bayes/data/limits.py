@@ -8,6 +8,7 @@ MAX_COLUMNS = 1_000_000  # feature columns, over all views
 MAX_TARGETS = 10_000
 MAX_CLASSES = 1_000  # of one target, or of one categorical column
 MAX_DRAWS = 100_000
+MAX_CHAINS = 64
 MAX_CELLS = 1_000_000_000  # of one dense array: a view, or draws x rows x targets
 
 

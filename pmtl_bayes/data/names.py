@@ -17,6 +17,7 @@ from pmtl_bayes.errors import DataWarning, InputError
 type Name = Hashable
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_UNIT = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]*[)\]]$")
 _LAST_WORDS = re.compile(r"(?<![^\W_])([^\W_]{1,10}[\W_])?[^\W_]{0,8}$")
 
 
@@ -75,8 +76,9 @@ def _shared_ends(texts: list[str]) -> tuple[int, int]:
 
 
 def nearest(name: Name, known: Iterable[Name], cutoff: float = 0.5) -> Name | None:
-    """The known name that is most like `name`, whatever its letter case, if any is like it."""
+    """The known name that is most like `name`, whatever its letter case or unit in brackets, if any is."""
     folded = {str(other).casefold().strip(): other for other in known}
+    folded = {_UNIT.sub("", text): other for text, other in folded.items()} | folded
     close = difflib.get_close_matches(str(name).casefold().strip(), folded, 1, cutoff)
     return folded[close[0]] if close else None
 

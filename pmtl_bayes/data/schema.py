@@ -1,5 +1,6 @@
 """What is learned about the user's columns in training, and used to encode every later table."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,6 +129,15 @@ class Schema(Record):
         """A target's classes in the order of their codes: none for a real or count target."""
         return self.target(target).classes
 
+    def blank(self, rows: int) -> Any:
+        """Rows that have no view: the columns of the narrowest one, all empty."""
+        view = min(self.views, key=lambda view: len(view.columns))
+        names = defaultdict(list)
+        for key, name in zip(view.keys, view.columns, strict=True):
+            names[key].append(name)
+        tables = {key: pd.DataFrame(np.nan, range(rows), columns) for key, columns in names.items()}
+        return tables.get(None, tables)
+
     def match(self, X: Any) -> tuple[Table, list[Array]]:
         """The table under the training names, and each view's columns in it, with -1 for absent ones."""
         table = self.layout.adopt(as_table(X), self.views)
@@ -186,6 +196,8 @@ class Schema(Record):
             members[codes >= 0] = np.array(values, object)[codes[codes >= 0]]
         codes = pd.factorize(members)[0]
         codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
+        if len(codes) > 1 and not codes.any():
+            raise InputError(f"every row is in the group {show(members[0])}, so none can be held out")
         return codes
 
     def applicable(self, X: Any) -> tuple[Array, Array]:

@@ -172,7 +172,10 @@ def _matrix(data: Any, what: str, column: bool) -> Any:
     if data.ndim == 0:
         raise InputError(f"{what} must be a table or an array, not {type(data.item()).__name__}")
     if data.ndim != 2:
-        raise InputError(f"{what} must have rows and columns, but is {data.ndim}-d. Reshape your data to 2-d")
+        raise InputError(
+            f"{what} must have rows and columns, but is {data.ndim}-d. Reshape your data to 2-d; "
+            "one row of a DataFrame is X.iloc[[i]]"
+        )
     if data.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {what} must hold real numbers")
     if sparse.issparse(data):

@@ -92,7 +92,7 @@ class View(Record):
             for k in np.flatnonzero(numbers.support.whole).tolist():
                 if ID_NAME.search(str(table.names[numeric[k]])):
                     known = cells[~np.isnan(cells[:, k]), k]
-                    _refuse_id(table.names[numeric[k]], len(np.unique(known)), len(known))
+                    _refuse_id(table.names[numeric[k]], len(np.unique(known)), len(known), share=0)
         return cls(name, names, tuple(table.keys[j] for j in columns), first + order, numbers, categories)
 
     @cached_property
@@ -170,9 +170,10 @@ def _is_category(table: Table, j: int, codes: Array, values: list[Any]) -> bool:
     return True
 
 
-def _refuse_id(name: Name, distinct: int, cells: int) -> None:
-    if distinct == cells >= 10 or distinct > max(20, cells / 2):
+def _refuse_id(name: Name, distinct: int, cells: int, share: float = 0.5) -> None:
+    """Refuse a column whose values all differ, or number over 20 and over a `share` of its cells."""
+    if distinct == cells >= 10 or distinct > max(20, share * cells):
         raise InputError(
             f"column {show(name)} has {distinct:,} different values in {cells:,} rows, so it looks like "
-            "an id or free text; leave it out of the views, or declare it categorical"
+            "an id or free text; leave it out of the views, make it the index, or declare it categorical"
         )

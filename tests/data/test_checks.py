@@ -6,7 +6,7 @@ import pytest
 
 from pmtl_bayes.data.checks import review
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.errors import DataWarning
+from pmtl_bayes.errors import DataWarning, InputError
 
 
 def said(X, y, views=None, groups=None, **options):
@@ -34,6 +34,23 @@ def test_ordinary_data_raises_no_alarm(n, width, kind):
     y = pd.DataFrame({"b": 2 * z[:, 0] > rng.logistic(size=n), "r": z[:, 0] + rng.normal(size=n) / 2})
     truly_idle = ("duplicated", "constant") if n == 10 else ()  # ten coarse cells can be alike by chance
     assert [message for message in said(X, y) if not any(word in message for word in truly_idle)] == []
+
+
+def test_an_id_among_the_numbers_is_pointed_out_and_a_measurement_is_not(clinic):
+    (X, y, *_), rng = clinic, np.random.default_rng(1)
+    X = X.assign(income=rng.choice(10**6, 200, replace=False), steps=rng.integers(300, size=200))
+    (message,) = said(X.assign(SEQN=93703 + rng.choice(300, 200, replace=False)), y)
+    assert "like an id: see column 'SEQN';" in message
+    with pytest.raises(InputError, match="'patient_id' has 50 different values"):
+        said(X.assign(patient_id=np.arange(200) // 4), y)
+
+
+def test_tables_that_only_row_numbers_join_are_pointed_out(clinic):
+    X, y = (part.reset_index(drop=True) for part in clinic[:2])
+    tables = {"body": X[["waist"]], "labs": X[["hdl"]].dropna()}
+    assert said(tables, y) == []
+    (message,) = said(tables | {"labs": tables["labs"].reset_index(drop=True)}, y)
+    assert "by row number: 'body' has 200 rows, 'labs' has 150 rows" in message
 
 
 def test_idle_columns_and_views_are_each_named_once(clinic):

@@ -174,6 +174,8 @@ def test_an_unfitted_model_says_so(clinic):
         ({"mi_weight": -1}, "mi_weight"),
         ({"mi_pairs": [("sick", "cost")]}, "'cost' has no classes"),
         ({"draws": 10**9}, "limit"),
+        ({"inference": "nuts", "chains": 10**6}, "chains are more than the limit"),
+        ({"groups": np.ones(240, int)}, "every row is in the group 1"),
         ({"random_state": "a"}, "random_state"),
     ],
 )

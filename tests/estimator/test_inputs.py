@@ -89,6 +89,10 @@ def test_changed_units_and_a_misspelt_column_are_named(model, clinic):
         model.predict(clinic.new.assign(sugar=clinic.new["sugar"] * 18))
     with pytest.raises(InputError, match="'hdl'.*'hld'"):
         model.predict(clinic.new.rename(columns={"hdl": "hld"}))
+    with pytest.raises(InputError, match=r"'fat'.*'Fat \(%\)'"):
+        model.predict(clinic.new.rename(columns={"waist": "Waist [cm]", "fat": "Fat (%)"}))
+    with pytest.raises(InputError, match="transposed"):
+        model.predict(clinic.new.T)
 
 
 @pytest.mark.parametrize("pair", [(False, True), (-1, 1), (0.0, 1.0), ("absent", "present")])

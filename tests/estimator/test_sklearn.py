@@ -24,6 +24,8 @@ def test_a_pipeline_answers_as_its_last_step_would(model, clinic):
     pipeline = Pipeline(steps).fit(clinic.X.rename(columns=str.upper), clinic.y)
     new = clinic.new.rename(columns=str.upper)
     np.testing.assert_array_equal(pipeline.predict_proba(new), model.predict_proba(clinic.new))
+    embedded = pipeline[1:].set_output(transform="polars").transform(clinic.new)
+    assert embedded.columns == list(model.transform(clinic.new)) == list(model.get_feature_names_out())
     assert pipeline.score(new, clinic.truth) == model.score(clinic.new, clinic.truth)
 
 

@@ -67,7 +67,8 @@ class Table:
                 continue
             found = [name for name in self.names if name not in taken and matches(name, pattern)]
             if not found:
-                raise InputError(f"{self.source} has no column that matches {pattern!r}")
+                advice = hint(pattern, self.names)
+                raise InputError(f"{self.source} has no column that matches {pattern!r}{advice}")
             for name in found:
                 chosen.setdefault(self.position(name), name)
         return list(chosen.values())
