@@ -45,9 +45,15 @@ def draws_for(heads: tuple[Head, ...]) -> int:
     return 2 * int(np.clip(64 // len(owners(heads)), 1, 8))
 
 
-def forecast_by(heads: tuple[Head, ...], predictor: Callable[[slice], Predictor], rows: Rows) -> Forecast:
-    width = 600 + len(owners(heads)) * (2 * len(rows.blocks) + draws_for(heads))
-    return Forecast.joined(each(lambda part: Forecast.of(heads, predictor(part)), batches(len(rows), width)))
+def forecast_by(heads: tuple[Head, ...], predictor: Callable[[Array], Predictor], rows: Rows) -> Forecast:
+    """In batches of rows with like gaps, since the graph factorises a matrix for each pattern in a batch."""
+    width, order = (
+        600 + len(owners(heads)) * (2 * len(rows.blocks) + draws_for(heads)),
+        np.lexsort(rows.present.T),
+    )
+    found = each(lambda part: Forecast.of(heads, predictor(order[part])).parts, batches(len(rows), width))
+    back = order.argsort()
+    return Forecast(heads, tuple(np.concatenate(part)[back] for part in zip(*found, strict=True)), {})
 
 
 @dataclass(frozen=True)
@@ -161,6 +167,7 @@ def as_stream(rows: Rows, labels: Array, positions: Array, further: Counted[tupl
 
     An unlabelled row leads, so that a process whose share is empty still has a zero to add to every sum.
     """
+    positions = positions[np.lexsort(rows.present[positions].T)]  # like gaps together, as in `forecast_by`
     parts = [positions[start : start + STREAM_ROWS] for start in range(0, len(positions), STREAM_ROWS)]
     blank = rows.take(slice(1)), np.full_like(labels[:1], np.nan)
     steps = chain([blank], ((rows.take(part), labels[part]) for part in parts), further)

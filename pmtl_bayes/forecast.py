@@ -1,6 +1,6 @@
 """The posterior predictive distribution of every target, on the models' scale, in NumPy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,11 +81,6 @@ class Forecast(Record):
                 moments = known.mean(0).filled(0) + 1e-9, known.var(0).filled(1) + 1e-9
                 parts.append(np.stack(moments, axis=1)[None])
         return cls(heads, tuple(parts), {})
-
-    @classmethod
-    def joined(cls, forecasts: Sequence["Forecast"]) -> "Forecast":
-        parts = zip(*(forecast.parts for forecast in forecasts), strict=True)
-        return replace(forecasts[0], parts=tuple(np.concatenate(part) for part in parts))
 
     def by_target(self) -> Iterator[tuple[int, Family, Array]]:
         for family, part in zip(families(self.heads), self.parts, strict=True):

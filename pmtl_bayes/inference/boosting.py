@@ -15,6 +15,7 @@ DEPTH = 4
 RATE = 0.2
 ROUNDS = 200
 PATIENCE = 10
+CATCH_UP = 3.0  # what is still to gain, at most, over the gain of the last `PATIENCE` rounds
 SAMPLE = 600  # rows that choose a tree's splits; all rows then set its leaves
 COLUMNS = 24  # candidates for one round's splits
 LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
@@ -71,6 +72,7 @@ def boost(
     x: Array,
     y: Array,
     start: Array,
+    rival: Array,
     logistic: Array,
     fold: Array,
     rng: np.random.Generator,
@@ -78,7 +80,8 @@ def boost(
 ) -> tuple[Forest, Array]:
     """Boost from each output's constant `start`; `y` is (n, C) with NaN for unknown.
 
-    Returns the forest, and what it adds to each training row, held out.
+    Returns the forest, and what it adds to each training row, held out. An output stops once it gains too
+    slowly to catch up with `rival`, which is another model's held-out η, (n, C).
     """
     levels, thresholds = quantise(x)
     (n, outputs), count, leaves = y.shape, fold.max() + 1, 2**DEPTH
@@ -91,13 +94,16 @@ def boost(
     best, best_loss, kept = start.copy(), np.full(outputs, np.inf), np.zeros(outputs, int)
     active, grown, use = np.arange(outputs), [], np.ones(len(levels))
     offered = min(COLUMNS, -(-len(levels) * 2 // 3))
+    goal, losses = (link_loss(rival.T, y, logistic[:, None]) * known).sum(1, dtype=float), []
     for round_ in track(range(ROUNDS + 1), "trees", progress):
         out = eta.reshape(len(active), -1).take(held, axis=1)
         loss = (link_loss(out, y[active], logistic[active, None]) * known[active]).sum(1, dtype=float)
         better = loss < best_loss[active] - 0.02
         improved = active[better]
         best[improved], best_loss[improved], kept[improved] = out[better], loss[better], round_
-        going = round_ - kept[active] < PATIENCE
+        losses.append(best_loss.copy())
+        gained = losses[-1 - PATIENCE] - best_loss if round_ >= PATIENCE else np.inf
+        going = (CATCH_UP * gained > np.maximum(best_loss - goal, 0))[active]
         active, eta = active[going], eta[going]
         if not len(active) or round_ == ROUNDS:
             break

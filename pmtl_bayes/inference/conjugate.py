@@ -156,9 +156,13 @@ class Exact:
             probe = self.design
         else:
             predicted = probe[:, :-1] @ weights
-        for value in np.unique(ridge):
-            same = ridge == value
-            predicted[:, same] -= unlearned(
-                self.design, probe, self.gain(value), residuals[:, same], self.groups
-            )
+        values, which = np.unique(ridge, return_inverse=True)
+        if self.groups is None:  # each row then loses a multiple of its own residual
+            ones = np.ones_like(residuals[:, :1])
+            shares = np.hstack([unlearned(self.design, probe, self.gain(v), ones, None) for v in values])
+            predicted -= shares.take(which, 1) * residuals
+        else:
+            for i, gain in enumerate(map(self.gain, values)):
+                same = which == i
+                predicted[:, same] -= unlearned(self.design, probe, gain, residuals[:, same], self.groups)
         return self.mean + predicted + mean_shift(self.centred, self.groups, self.count)

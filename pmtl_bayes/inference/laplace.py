@@ -16,6 +16,7 @@ from pmtl_bayes.models.likelihoods import log_sigmoid
 
 SIZES = (0.1, 0.3, 0.6, 1.0, 1.5)  # of a Newton step
 STEPS = 6
+CURVED = (0, 2, 5)  # the steps that measure the curvature afresh
 TIE = 3.0  # how many well-determined weights the shared scale counts for, in each column's scale
 
 
@@ -56,7 +57,7 @@ def fit_mode(features: Array, y: Array, logistic: bool, block: Array, kind: Arra
         eta = features @ weights
         slope, curvature = link_terms(eta, y, logistic)
         dispersion = 1.0 if exact else float(max((slope**2).sum() / curvature.sum(), 1e-4))
-        if logistic or not step:
+        if step in (CURVED if logistic else (0,)):
             weighted = features * np.sqrt(curvature)[:, None]
             gram = (weighted.T @ weighted).astype(float)
         precision = np.concatenate([dispersion / variance[block], [1e-3]])

@@ -137,7 +137,12 @@ def fit_experts(
     graph = learn_graph(rows, groups, settings.completion, rng)
     reader = Reader(graph, flagged_codes(graph, rows) if settings.informative else np.zeros(0, int))
     bases = each(lambda v: view_basis(rows, v, size, groups, seeds[v]), range(len(seeds)))
-    views, scores = fit_views(rows, bases, targets)
+    if stream is None:
+        views, scores = fit_views(rows, bases, targets)
+    else:  # The views' experts wait for their sums. Meanwhile linear ones tell what each view is worth.
+        some = np.arange(0, len(rows), 1 + len(rows) // 2000)
+        linear = [view_basis(rows.take(some), v, 0, None, seed) for v, seed in enumerate(seeds)]
+        scores = fit_views(rows.take(some), linear, targets.take(some))[1]
     copies, absence = rehearsed(rows, scores, targets, settings.informative, rng)
     completed, tables = (list(part) for part in zip(*map(reader, copies), strict=True))
 
@@ -145,7 +150,8 @@ def fit_experts(
     linked: list[list[Array]] = []
     if plan.tall:
         additive, first = fit_additive(affordable_hinges(tables[0], targets), tables, targets)
-        forest, second = fit_trees(list(map(tree_inputs, tables, absence)), targets, rng, settings.progress)
+        inputs = list(map(tree_inputs, tables, absence))
+        forest, second = fit_trees(inputs, first, targets, rng, settings.progress)
         linked, relevance, size = [first, second], additive.relevance(tables[0]), size * 5 // 8
     scales = np.concatenate([code_scales(graph, rows, relevance), np.full(len(reader.flagged), 0.5)])
     basis = Basis.learn(completed[0], scales.astype("float32"), size, groups, rng)

@@ -96,11 +96,12 @@ def fit_additive(hinges: Hinges, copies: list[Flat], targets: Targets) -> tuple[
 
 
 def fit_trees(
-    copies: list[Array], targets: Targets, rng: np.random.Generator, progress: bool
+    copies: list[Array], additive: list[Array], targets: Targets, rng: np.random.Generator, progress: bool
 ) -> tuple[Forest, list[Array]]:
     """Boost on all copies of the rows at once, a row's copies in one fold, and predict each held out."""
     count, scale = len(copies), targets.scale
     fold = np.tile(folds(len(copies[0]), FOLDS, targets.groups, rng), count)
     y = np.tile(link_outputs(targets), (count, 1))
-    forest, added = boost(np.vstack(copies), y, scale.log_odds, scale.logistic, fold, rng, progress)
+    x, rival = np.vstack(copies), np.vstack(additive) + scale.log_odds
+    forest, added = boost(x, y, scale.log_odds, rival, scale.logistic, fold, rng, progress)
     return forest, np.split(added, count)
