@@ -18,6 +18,7 @@ from pmtl_bayes.progress import track
 
 LEG = 25  # transitions per compiled call
 WARMUP = 300  # transitions by default, or as few as half of that where the draws are fewer
+EARLY_DEPTH = 4  # of the trees, and one more with each refinement: long ones are wasted on a poor metric
 STATS = ("diverging", "energy", "lp", "n_steps", "tree_depth", "acceptance_rate", "step_size")
 
 
@@ -32,10 +33,11 @@ def _leg(
 ) -> dict[str, Tensor]:
     """`LEG` transitions from `chain`: a position, its potential and its gradient.
 
-    `tuning` is the log step size, the gain with which it follows the acceptance rate, and that rate's aim.
+    `tuning` is the log step size, the gain with which it follows the acceptance rate, that rate's aim, and
+    the depth, up to `depth`, at which a tree stops.
     """
     origin, value, slope = chain
-    log_step, gain, aim = tuning
+    log_step, gain, aim, stop = tuning
     mass = jnp.ones_like(origin)
     _, leapfrog = velocity_verlet(
         lambda white: density.potential(origin + metric.colour(white), data), euclidean_kinetic_energy
@@ -46,7 +48,7 @@ def _leg(
         kick, turn = jax.random.split(key)
         state = state._replace(r=jax.random.normal(kick, origin.shape, origin.dtype))
         step = jnp.exp(log_step)
-        tree = build_tree(leapfrog, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (depth, depth))
+        tree = build_tree(leapfrog, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (stop, depth))
         acceptance = tree.sum_accept_probs / tree.num_proposals
         state = IntegratorState(tree.z_proposal, state.r, tree.z_proposal_pe, tree.z_proposal_grad)
         found = {
@@ -104,7 +106,7 @@ def fit_nuts(
     third = max(round((min(draws, WARMUP) if warmup is None else warmup) / 3 / LEG), 2)
     log_step, on_device, legs = np.log(0.5 * density.size**-0.25), placed(metric), []
     # Traced here, once: NumPyro's handlers are not safe in threads.
-    example = (start, *evaluate(start)), np.zeros(3, real), np.uint32(0)
+    example = (start, *evaluate(start)), np.zeros(4, real), np.uint32(0)
     advance = _leg.lower(density, max_depth, data, on_device, *example).compile()
     precise = jax.config.jax_enable_x64
 
@@ -115,7 +117,8 @@ def fit_nuts(
     with ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
         for leg in track(range(3 * third + -(-draws // LEG)), "nuts", progress):
             gain = 0.0 if leg >= 3 * third else 0.6 / (1 + 2 * (leg % third))
-            tuning = np.array([log_step, gain, acceptance], real)
+            stop = min(EARLY_DEPTH + leg // third, max_depth) if gain else max_depth
+            tuning = np.array([log_step, gain, acceptance, stop], real)
             states = [(flat, *evaluate(flat)) for flat in points]
             seeds = rng.integers(2**32, size=chains, dtype=np.uint32)
             found = jax.tree.map(

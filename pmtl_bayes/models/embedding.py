@@ -49,6 +49,23 @@ def source_weights(delta: Tensor, present: Tensor) -> Tensor:
     return weights[:, None] * others[..., None] * (1 / (total + (total == 0)))
 
 
+@jax.custom_vjp
+def _paired(left: Tensor, right: Tensor) -> Tensor:
+    """`einsum("kin,kjn->ijn")`. Unrolled, both ways, it runs along the rows and is twice as fast."""
+    return sum(a[:, None] * b for a, b in zip(left, right, strict=True))
+
+
+def _paired_back(given: tuple[Tensor, Tensor], slope: Tensor) -> tuple[Tensor, Tensor]:
+    left, right = given
+    views = range(len(slope))
+    return sum(slope[:, j] * right[:, j, None] for j in views), sum(
+        slope[i] * left[:, i, None] for i in views
+    )
+
+
+_paired.defvjp(lambda left, right: (_paired(left, right), (left, right)), _paired_back)
+
+
 def view_errors(each: Tensor, backward: Tensor, cells: Tensor, seen: Tensor, member: Array) -> Tensor:
     """The `misfit` of each source's h, summed in the views that the (m, U) `member` marks: (source, m, n)."""
 
@@ -56,16 +73,18 @@ def view_errors(each: Tensor, backward: Tensor, cells: Tensor, seen: Tensor, mem
         return (misfit(h, backward, cells, seen) @ member.T).mT
 
     def summed(weights: Tensor, values: Tensor) -> Tensor:
-        return jnp.tensordot(weights[:, None] * member, values, (2, 1))
+        edges = np.cumsum(member.sum(1, dtype=int))[:-1]
+        parts = zip(jnp.split(weights, edges, 1), jnp.split(values, edges, 1), strict=True)
+        return jnp.stack([own @ block.T for own, block in parts], 1)
 
     if len(backward) > SMALL_LATENT:
         return squares(each) if len(each) <= FEW_VIEWS else jax.lax.map(jax.checkpoint(squares), each)
     # The error is a quadratic in h whose coefficients all the sources share, so no proposal is formed.
     a, b = np.triu_indices(len(backward))
     h, pairs = each.transpose(2, 0, 1), np.float32(1 + (a != b))[:, None] * backward[a] * backward[b]
-    terms = jnp.concatenate([h[a] * h[b], h])
+    terms = jnp.concatenate([*(h[k] * h[k:] for k in range(len(h))), h])
     coefficients = jnp.concatenate([summed(pairs, seen), summed(-2 * backward, seen * cells)])
-    return jnp.einsum("kin,kjn->ijn", terms, coefficients) + member @ (seen * cells**2).T
+    return _paired(terms, coefficients) + member @ (seen * cells**2).T
 
 
 def log_graph(
@@ -75,29 +94,34 @@ def log_graph(
     seen: Tensor,
     widths: tuple[int, ...],
     noise: Tensor,
-    weights: Tensor,
+    delta: Tensor,
+    present: Tensor,
     form: Completion,
 ) -> Tensor:
-    """`graph.log_completion` of every view and row, (m, n), for proposals Z_Bᵀ h_i.
+    """`graph.log_completion` of every view and row, (m, n), for proposals Z_Bᵀ h_i and `source_weights`.
 
-    `noise` is (source, view) and `weights` comes from `source_weights`. The views are not padded to one
-    width, and the proposals of many sources are never held at once.
+    `noise` is (source, view). The views are not padded to one width, and the proposals of many sources are
+    never held at once.
     """
     member = (view_of(widths) == np.arange(len(widths))[:, None]).astype("float32")
     count, variance = member @ seen.T, noise[..., None] ** 2
+    own, weights = np.eye(len(widths), dtype="float32"), (delta * present).T
+    total = (1 - own) @ weights
 
     def log_normal(squared: Tensor, variance: Tensor) -> Tensor:
-        return -0.5 * (squared / variance + count * jnp.log(2 * jnp.pi * variance))
+        return squared * (-0.5 / variance) - count * (0.5 * jnp.log(2 * jnp.pi * variance))
 
     if form == "product":  # Z_B is linear, so the sources can be combined before it is applied
+        weights = source_weights(delta, present)
         shared = combine(0.0, variance, weights, form)[1]
         means = jnp.einsum("ijn,inz->jnz", weights * shared / variance, each)
         parts = zip(means, jnp.split(backward, np.cumsum(widths)[:-1], axis=1), strict=True)
         proposed = jnp.concatenate([mean @ part for mean, part in parts], axis=1)
         log_p = log_normal(member @ (seen * (proposed - cells) ** 2).T, shared)
-    else:
-        log_p = log_mixture(log_normal(view_errors(each, backward, cells, seen, member), variance), weights)
-    return jnp.where(weights.sum(0) > 0, log_p, 0)
+    else:  # renormalised afterwards, which takes m logarithms a row in place of m²
+        log_p = log_normal(view_errors(each, backward, cells, seen, member), variance) - 1e30 * own[..., None]
+        log_p = log_mixture(log_p, weights[:, None]) - jnp.log(total + (total == 0))
+    return jnp.where(total > 0, log_p, 0)
 
 
 def unrotated(backward: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:

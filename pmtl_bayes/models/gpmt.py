@@ -120,9 +120,8 @@ def gpmt(spec: GpmtSpec, data: Batch) -> None:
 
         with handlers.scale(scale=data.weight):
             if len(spec.ranks) > 1:
-                weights = embedding.source_weights(delta, data.present[:n])
-                proposed = each[:, :n], backward, cells, data.seen, spec.widths
-                log_q = embedding.log_graph(*proposed, shared["graph_noise"], weights, spec.completion)
+                proposed = each[:, :n], backward, cells, data.seen, spec.widths, shared["graph_noise"]
+                log_q = embedding.log_graph(*proposed, delta, data.present[:n], spec.completion)
                 numpyro.factor("graph", log_q.sum())
             if not spec.universal:
                 error = embedding.misfit(h[:n], backward, cells, data.seen).sum()

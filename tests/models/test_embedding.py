@@ -30,14 +30,29 @@ def test_every_route_to_the_low_rank_graph_gives_the_general_density(widths, z, 
     delta, noise = rng.dirichlet(np.ones(m)), 0.5 + rng.random((m, m))
 
     def both():
-        weights, general = embedding.source_weights(delta, present), []
+        general = []
         for j in range(m):
             own = cells[:, view == j], seen[:, view == j], each @ backward[:, view == j]
             others = renormalised(delta, present * (np.arange(m) != j))
             general.append(log_completion(*own, noise[:, j, None, None], others, form))
-        return embedding.log_graph(each, backward, cells, seen, widths, noise, weights, form), general
+        return embedding.log_graph(each, backward, cells, seen, widths, noise, delta, present, form), general
 
     np.testing.assert_allclose(*jax.jit(both)(), rtol=1e-4, atol=1e-4)
+
+
+def test_the_error_by_moments_has_the_gradient_of_the_error_by_cells():
+    rng, member = np.random.default_rng(3), np.float32(embedding.view_of((2, 3, 1)) == np.arange(3)[:, None])
+    each, backward, cells, mix = (rng.normal(size=s) for s in ((3, 9, 2), (2, 6), (9, 6), (3, 3, 9)))
+    seen = 1.0 * (rng.random(cells.shape) < 0.7)
+
+    def by_moments(given):
+        return (mix * embedding.view_errors(*given, cells, seen, member)).sum()
+
+    def by_cells(given):
+        return (mix * (embedding.misfit(*given, cells, seen) @ member.T).mT).sum()
+
+    for pair in zip(*(jax.jit(jax.grad(f))((each, backward)) for f in (by_moments, by_cells)), strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-4)
 
 
 def test_fixing_the_rotation_leaves_what_is_identified_distributed_as_it_was():
