@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from pmtl_bayes.streaming import Rest
 
 LATENT = "latent_"  # the start of the name of each column of the embedding
+SAVED = ("schema_", "fitted_", "metadata_", "n_features_in_")
 
 
 class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
@@ -311,13 +312,21 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         options = self.get_params()
         if not isinstance(self.random_state, int | np.integer):
             options["random_state"] = None
-        state = {name: getattr(self, name) for name in ("schema_", "fitted_", "metadata_", "n_features_in_")}
+        state = {name: getattr(self, name) for name in SAVED}
         storage.save(path, {"options": storable(options), "state": state})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a saved model. Nothing in the file is run."""
-        saved = storage.load(path)
-        model = cls(**saved["options"])
-        model.__dict__.update(saved["state"], _held_out=None, _training_rows=None)
-        return model
+        match storage.load(path):
+            case {"options": dict(options), "state": dict(state)} if state.keys() >= set(SAVED):
+                if unknown := sorted(options.keys() - cls().get_params()):
+                    raise InputError(
+                        f"{path} has the option {unknown[0]!r}, which is newer; upgrade pmtl-bayes"
+                    )
+                model = cls(**options)
+                model.__dict__.update(
+                    {name: state[name] for name in SAVED}, _held_out=None, _training_rows=None
+                )
+                return model
+        raise InputError(f"{path} holds no fitted model")

@@ -104,7 +104,7 @@ def discrete_pair(schema: Schema, a: Any, b: Any) -> tuple[int, int]:
 
 
 def read_settings(options: dict[str, Any], schema: Schema) -> Settings:
-    read = options | {
+    read: dict[str, Any] = options | {
         "informative": options["missingness"] == "informative",
         "mi_pairs": read_pairs(options["mi_pairs"], schema),
         "progress": bool(options["progress"]),

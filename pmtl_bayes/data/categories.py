@@ -8,14 +8,20 @@ from typing import Any
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Record
+from pmtl_bayes.data.cells import as_number
 from pmtl_bayes.data.limits import MAX_CLASSES, check_limit
 from pmtl_bayes.data.names import Name, show
 from pmtl_bayes.data.support import threshold
 
 
 def in_order(labels: Iterable[Any]) -> tuple[Any, ...]:
-    """Numbers by size, then text by the alphabet whatever its case."""
-    return tuple(sorted(labels, key=lambda v: (1, v.casefold(), v) if isinstance(v, str) else (0, v)))
+    """Numbers by size, even if they are spelt as text, then text by the alphabet whatever its case."""
+
+    def key(label: Any) -> tuple[Any, ...]:
+        number, text = as_number(label), str(label)
+        return (1, text.casefold(), text) if number is None or number != number else (0, number, text)
+
+    return tuple(sorted(labels, key=key))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pmtl_bayes.data.sources import Source
 from pmtl_bayes.errors import InputError
 
 LITTLE_OVERLAP = 0.1  # of the shorter table's ids
+_INESSENTIAL = re.compile(r"^x?0*(?=\d)|\.0$|[\W_]")
 
 
 def require_unique(ids: pd.Index, what: str) -> None:
@@ -47,7 +48,28 @@ def join(sources: Mapping[Name, Source]) -> pd.Index | None:
         if cause := _mismatch(with_ids[a], sources[b]):
             raise InputError(f"the ids of tables {show(a)} and {show(b)} hardly overlap: {show(b)} {cause}")
     filled = [ids for ids in indexes if len(ids)]
-    return filled[0].append(filled[1:]).unique()
+    every = filled[0].append(filled[1:]).unique()
+    _refuse_twins(every, with_ids)
+    return every
+
+
+def _refuse_twins(every: pd.Index, tables: Mapping[Name, pd.Index]) -> None:
+    """Refuse ids that tables spell in two ways, as when a spreadsheet has turned 007 into 7 and kept 107."""
+    if pd.api.types.is_numeric_dtype(every) or isinstance(every, pd.MultiIndex):
+        return
+    keys = pd.Series(map(_spelling, every), every)
+    twins = keys[keys.duplicated(keep=False)]
+    held = {name: twins[twins.index.isin(ids)] for name, ids in tables.items()}
+    if not all(own.is_unique for own in held.values()):
+        return  # one table has both spellings, so they mean different rows
+    for a, b in combinations(held, 2) if len(twins) else ():
+        left, right = (dict(zip(held[name], held[name].index, strict=True)) for name in (a, b))
+        unlike = [key for key in left if key in right and left[key] != right[key]]
+        if len(unlike) > max(2, LITTLE_OVERLAP * min(len(tables[a]), len(tables[b]))):
+            raise InputError(
+                f"tables {show(a)} and {show(b)} spell {len(unlike):,} ids differently, "
+                f"as in {show(left[unlike[0]])} and {show(right[unlike[0]])}"
+            )
 
 
 def align(source: Source, ids: pd.Index | None, n: int, what: str) -> Array | None:
@@ -98,6 +120,10 @@ def _mismatch(ids: pd.Index, source: Source) -> str:
     return ""
 
 
+def _spelling(one: Any) -> str:
+    """What is left of an id without case, punctuation, leading zeros and the X that R puts before a digit."""
+    return _INESSENTIAL.sub("", str(one).casefold())
+
+
 def _spellings(ids: Iterable[Any]) -> dict[str, Any]:
-    """Ids by what is left without case, punctuation, leading zeros and the X that R puts before a digit."""
-    return {re.sub(r"^x?0*(?=\d)|\.0$|[\W_]", "", str(one).casefold()): one for one in ids}
+    return {_spelling(one): one for one in ids}

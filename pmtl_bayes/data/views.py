@@ -175,5 +175,5 @@ def _refuse_id(name: Name, distinct: int, cells: int, share: float = 0.5) -> Non
     if distinct == cells >= 10 or distinct > max(20, share * cells):
         raise InputError(
             f"column {show(name)} has {distinct:,} different values in {cells:,} rows, so it looks like "
-            "an id or free text; leave it out of the views, make it the index, or declare it categorical"
+            "an id or free text; leave it out of the views, use it as the row id, or declare it categorical"
         )

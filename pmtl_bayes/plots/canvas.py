@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import font_manager
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
@@ -94,8 +93,8 @@ def largest(sizes: Any, most: int = MOST_NAMES) -> Array:
 def name_columns(axes: Axes, names: Sequence[Any], cell: float) -> None:
     """Level where they fit under cells of that width, and otherwise slanted."""
     axes.set_xticks(range(len(names)), captions(names))
-    if room(names) >= cell:
-        setp(axes.get_xticklabels(), rotation=40, ha="right", rotation_mode="anchor")
+    for label in axes.get_xticklabels() if room(names) >= cell else ():
+        label.set(rotation=40, ha="right", rotation_mode="anchor")
 
 
 def heat_map(

@@ -191,3 +191,13 @@ def test_groups_come_as_an_array_a_series_or_a_column(clinic):
     assert schema.groups(X[:4], [np.nan, 5, np.nan, 5]).tolist() == [1, 0, 2, 0]
     with pytest.raises(InputError, match="'famly'.*'family'"):
         schema.groups(X, "famly")
+
+
+def test_ids_that_lost_their_leading_zeros_are_refused_though_the_longer_ones_match():
+    def table(ids):
+        return pd.DataFrame({"x": 1.0}, list(ids))
+
+    padded, bare = table(f"{i:03}" for i in range(300)), table(map(str, range(300)))
+    with pytest.raises(InputError, match="spell 100 ids differently, as in '000' and '0'"):
+        as_table({"main": padded, "labs": bare})
+    assert len(as_table({"main": pd.concat([padded, bare[:100]]), "labs": bare})) == 400

@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
 import pmtl_bayes
-from pmtl_bayes import DataWarning, InputError, PartialMultiTask, estimator, progress
+from pmtl_bayes import DataWarning, InputError, PartialMultiTask, estimator, progress, storage
 from pmtl_bayes.models.kernel import Kernel
 from pmtl_bayes.ordering import row_hashes
 
@@ -100,6 +100,18 @@ def test_saved_pickled_and_copied_models_answer_alike(model, clinic, answers, tm
     for twin in (loaded, pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         np.testing.assert_array_equal(answers(twin, clinic.new), answers(model, clinic.new))
         pd.testing.assert_frame_equal(twin.impute(clinic.new), model.impute(clinic.new))
+
+
+def test_a_file_with_a_newer_option_or_no_model_is_refused(model, tmp_path):
+    model.save(path := tmp_path / "model.pmtl")
+    saved = storage.load(path)
+    for change, message in [
+        ({"options": {"novel": 1}}, "'novel'.*upgrade"),
+        ({"state": {}}, "no fitted model"),
+    ]:
+        storage.save(path, saved | change)
+        with pytest.raises(InputError, match=message):
+            PartialMultiTask.load(path)
 
 
 def test_options_of_any_container_type_are_saved(clinic, tmp_path):

@@ -95,7 +95,7 @@ def test_changed_units_and_a_misspelt_column_are_named(model, clinic):
         model.predict(clinic.new.T)
 
 
-@pytest.mark.parametrize("pair", [(False, True), (-1, 1), (0.0, 1.0), ("absent", "present")])
+@pytest.mark.parametrize("pair", [(False, True), (-1, 1), (0.0, 1.0), ("-1", "+1"), ("absent", "present")])
 def test_labels_in_any_spelling_give_the_same_fit(model, clinic, answers, pair):
     spelling = dict(zip(["no", "yes"], pair, strict=True))
     health = pd.Categorical(clinic.y["health"], clinic.targets["health"], ordered=True)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pmtl_bayes.data.files.categories import unescape
 from pmtl_bayes.data.files.cells import ColumnType, Notation, type_columns
-from pmtl_bayes.data.files.header import ROW_NAMES, fold
+from pmtl_bayes.data.files.header import ROW_NAMES, fold, header_score
 from pmtl_bayes.data.files.read import read_table
 from pmtl_bayes.data.files.table import Table, is_text
 from pmtl_bayes.data.ids import join
@@ -58,11 +58,12 @@ def _count_rows(table: Table) -> pd.Index:
 
 
 def _refuse_transposed(table: Table, wanted: Collection[str]) -> None:
+    """Ids may happen to fit a pattern, so patterns count only if no column fits any."""
     if is_text(table.columns[0]):
-        down = {fold(cell) for cell in table.columns[0][:1000].drop_null().to_pylist()}
-        lost = [name for name in wanted if fold(name) in down and name not in table]
-        if len(lost) > max(1, sum(name in table for name in wanted)):
-            raise InputError(f"{table.source} seems to be transposed: {lost[0]!r} is a row, not a column")
+        down = header_score([table.names[0], *table.columns[0][:1000].drop_null().to_pylist()], wanted)
+        across = header_score(table.names[1:], wanted)
+        if down[0] > max(2, across[0] + 1) or (sum(down) > 1 and not sum(across)):
+            raise InputError(f"{table.source} seems to be transposed: its first column holds the names")
 
 
 def read_tables(paths: Paths, wanted: Collection[str]) -> dict[File, Table]:

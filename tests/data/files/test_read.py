@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from pmtl_bayes import DataWarning, InputError
+from pmtl_bayes.data.files.joined import read_tables
 from pmtl_bayes.data.files.read import read_table
 
 
@@ -184,3 +185,11 @@ def test_parquet_keeps_counted_ids_and_the_order_of_categories(train, tmp_path):
 def test_a_file_that_is_not_what_its_name_says(save, clean, name):
     with pytest.raises(InputError, match=name):
         read_table(save(clean, name))
+
+
+@pytest.mark.parametrize("corner", ["", "id"])
+@pytest.mark.parametrize("wanted", [["id", "gene_*"], ["id", "gene_a", "gene_b", "gene_c"]])
+def test_a_transposed_table_is_refused(save, corner, wanted):
+    with pytest.raises(InputError, match="transposed"):
+        read_tables({None: save(f"{corner},P1,P2\ngene_a,1,2\ngene_b,3,4\ngene_c,5,6\n")}, wanted)
+    assert read_tables({None: save(f"{corner},gene_a,x\ngene_1,1,2\ngene_2,3,4\ngene_3,5,6\n")}, wanted)
