@@ -2,7 +2,7 @@
 
     uv run python benchmarks/uncertainty.py FOLDER
 
-Every model has its default settings.
+Every model has its default settings, unless its row says otherwise.
 """
 
 from functools import cache
@@ -22,9 +22,9 @@ MOST_COLUMNS = 250  # IterativeImputer is not run on more
 
 
 @cache
-def fitted(name, seed, folder):
+def fitted(name, seed, folder, **options):
     case = board.load(name, seed, folder)
-    return case, PartialMultiTask(case.views, case.targets).fit(case.X_train, case.y_train)
+    return case, PartialMultiTask(case.views, case.targets, **options).fit(case.X_train, case.y_train)
 
 
 def presence(case, X):
@@ -69,8 +69,8 @@ def probabilities(args):
     with the entropy, and is positive where the model is overconfident.
     """
 
-    def row(name):
-        (case, model), found = fitted(name, args.seed, args.folder), []
+    def row(name, **options):
+        (case, model), found = fitted(name, args.seed, args.folder, **options), []
         proba = model.predict_proba(case.X_test)
         for target in proba.columns.unique(0):
             for labels in groups(case, target):
@@ -83,10 +83,12 @@ def probabilities(args):
         z = np.reshape(found, (-1, 2))
         sizes = {"rms z, rate": np.sqrt((z[:, 0] ** 2).mean()), "mean z, confidence": z[:, 1].mean()}
         return (
-            {"set": name, "groups": len(z)} | sizes | {"past 2": (abs(z) > 2).mean(), "largest": abs(z).max()}
+            {"set": ", ".join([name, *options.values()]), "groups": len(z)}
+            | sizes
+            | {"past 2": (abs(z) > 2).mean(), "largest": abs(z).max()}
         )
 
-    table(map(row, ["yeast", "enron", *CLINICAL]))
+    table([*map(row, ["yeast", "slashdot", *CLINICAL[1:]]), row("thyroid", missingness="informative")])
 
 
 def hidden(args):
@@ -148,6 +150,7 @@ def imputed(name, args, rows=600):
     ends = model.impute_interval(X)
     lower, upper = (ends.xs(end, axis=1, level=1).reindex(columns=columns) for end in ("lower", "upper"))
     inside = ((lower - 1e-6 <= truth[columns]) & (truth[columns] <= upper + 1e-6)).to_numpy(bool)
+    several = (numbers.nunique() > 2).to_numpy()  # we fill in a possible value, and the peers a fraction
     graded = (numbers.nunique() > 10).to_numpy()  # an interval over a few values must overcover
     return {
         "set": name,
@@ -158,6 +161,7 @@ def imputed(name, args, rows=600):
         },
         "ratio": ours.sum() / best.sum(),
         "its s.e.": (ours - best).sum(1).std() * np.sqrt(len(ours)) / best.sum(),
+        "ratio past two values": ours[:, several].sum() / min(e[:, several].sum() for e in theirs.values()),
         "coverage": inside[asked].mean(),
         "of columns with over 10 values": inside[asked & graded].mean(),
     }

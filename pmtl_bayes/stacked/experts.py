@@ -69,7 +69,8 @@ class Reader(Record):
 
 
 def tree_inputs(table: Flat, absence: Array) -> Array:
-    return np.hstack([table.completed, table.flags, absence])
+    """A gap is left at its column's mean: a guess past a threshold is not a measurement past it."""
+    return np.hstack([filled(table.codes), table.flags, absence])
 
 
 @dataclass(frozen=True)
