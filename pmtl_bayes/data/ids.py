@@ -49,7 +49,8 @@ def join(sources: Mapping[Name, Source]) -> pd.Index | None:
             raise InputError(f"the ids of tables {show(a)} and {show(b)} hardly overlap: {show(b)} {cause}")
     filled = [ids for ids in indexes if len(ids)]
     every = filled[0].append(filled[1:]).unique()
-    _refuse_twins(every, with_ids)
+    if len(every) > max(map(len, filled)):
+        _refuse_twins(every, with_ids)
     return every
 
 
