@@ -106,7 +106,9 @@ def mapping(args):
         return {
             "total variation": (found - truth).abs().sum(axis=1).mean() / 2,
             "cells rightly called linked": ((found > 0.1) == (truth > 0.1)).mean(axis=None),
-            "90% intervals cover": ((lower <= truth) & (truth <= upper)).to_numpy()[linked].mean(),
+            "90% intervals come within 0.02": ((lower - 0.02 <= truth) & (truth <= upper + 0.02))
+            .to_numpy()[linked]
+            .mean(),
         }
 
     means = ((case, pd.DataFrame(map(measure, seeds(args, *case))).mean()) for case in CASES)

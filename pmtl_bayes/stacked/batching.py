@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.fusion import FusionData, FusionSpec
 from pmtl_bayes.models.likelihoods import owners
 from pmtl_bayes.models.mutual_information import Coupling, class_owners, coupled
 from pmtl_bayes.stacked.experts import Opinions
 from pmtl_bayes.stacked.fitted import fusion_data
-from pmtl_bayes.stacked.outputs import Scale
+from pmtl_bayes.stacked.outputs import Targets
 from pmtl_bayes.stacked.sharing import reach
 
 REHEARSED = 0.3  # the weight of a row's copy with hidden views; the row as given has the rest
@@ -49,10 +50,18 @@ def blank_batch(spec: FusionSpec, size: int) -> FusionData:
     return blank._replace(features=zeros((size, len(free))), reach=free, coupling=coupling)
 
 
+def design_effect(targets: Targets, opinions: Opinions) -> float:
+    """How many rows carry one independent row's evidence on the experts, given that a group's rows are alike."""
+    if targets.groups is None:
+        return 1.0
+    evidence = filled(targets.deviations * opinions.consensus(targets.scale)).sum(1, dtype=float)
+    evidence -= evidence.mean()
+    return max(float((np.bincount(targets.groups, evidence) ** 2).sum() / (evidence @ evidence + 1e-30)), 1.0)
+
+
 def fusion_batches(
     spec: FusionSpec,
-    scale: Scale,
-    sets: Array,
+    targets: Targets,
     copies: list[Opinions],
     labels: Array,
     size: int | None,
@@ -64,7 +73,7 @@ def fusion_batches(
     """
     useful = ~np.isnan(labels).all(1) | bool(spec.pairs)
     usable = np.stack([copy.present.any(1) & useful for copy in copies])
-    shares = usable.astype("float32")
+    shares = usable / design_effect(targets, copies[0])
     if len(copies) > 1:
         shares[1] *= REHEARSED
         shares[0] -= shares[1]
@@ -77,7 +86,7 @@ def fusion_batches(
         padding = (0, 0 if size is None else size - len(row[b::count]))
         rows, source = np.pad(row[b::count], padding, constant_values=-1), np.pad(copy[b::count], padding)
         weight = np.where(rows < 0, 1, count * shares[source, rows])
-        data = fusion_data(scale, sets, joined.take(source * len(labels) + rows))._replace(
+        data = fusion_data(targets.scale, targets.sets, joined.take(source * len(labels) + rows))._replace(
             labels=np.where(rows[:, None] < 0, np.nan, labels[rows]), weight=weight[:, None]
         )
         data = jax.tree.map(lambda part: part.astype("float32", copy=False), data)

@@ -1,7 +1,8 @@
 """The default model's experts, once fitted: what each sees of a row, and their scores for fusion.
 
 In order: a kernel expert for each view; one for the completed row; one that reads the others' predictions
-of all the targets, where there are several; and, on tall tables, an additive model and boosted trees.
+of all the targets, where there are several; one that learns from partners' rows, where targets are coupled;
+and, on tall tables, an additive model and boosted trees.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ import numpy as np
 from pmtl_bayes.arrays import Array, Record, Rows
 from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.kernel import Regression
+from pmtl_bayes.models.likelihoods import owners
+from pmtl_bayes.models.mutual_information import Pairs, coupled
 from pmtl_bayes.models.trees import Forest
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.kernel_expert import leverage_of
@@ -43,6 +46,10 @@ class Opinions(NamedTuple):
         count = np.maximum(self.present.sum(1, keepdims=True), 1).astype(self.views.dtype)
         kernels = (self.views.sum(0) / np.sqrt(count) + self.squared[0]) / 2
         return (kernels + 2 * scale.unlinked(np.mean(self.linked, 0))) / 3 if self.linked else kernels
+
+    def borrowed(self, scale: Scale, pairs: Pairs, scores: Array) -> Array:
+        """The borrowing expert's scores. For an uncoupled target it repeats the completed row's."""
+        return np.where(np.isin(owners(scale.heads), coupled(pairs)), scores, self.squared[0])
 
     def scores(self, scale: Scale) -> Array:
         """Every expert's two channels, laid out for `models.fusion`: (C, 2, E, n)."""
@@ -81,6 +88,7 @@ class Experts(Record):
     views: tuple[Regression, ...]
     whole: Regression
     across: Regression | None
+    borrower: Regression | None
     additive: Additive | None
     forest: Forest | None
     sharing: Sharing | None
@@ -89,7 +97,12 @@ class Experts(Record):
     @property
     def names(self) -> list[str]:
         """Of the experts after the views' own."""
-        optional = {"other targets": self.across, "additive": self.additive, "trees": self.forest}
+        optional = {
+            "other targets": self.across,
+            "partners' rows": self.borrower,
+            "additive": self.additive,
+            "trees": self.forest,
+        }
         return ["completed row", *(name for name, expert in optional.items() if expert is not None)]
 
     def __call__(self, rows: Rows) -> Opinions:
@@ -110,4 +123,8 @@ class Experts(Record):
             opinions.squared.append(self.across(opinions.consensus(self.scale)))
         if self.sharing is None:
             return opinions
+        if self.borrower is not None:
+            opinions.squared.append(
+                opinions.borrowed(self.scale, self.sharing.pairs, self.borrower(completed))
+            )
         return opinions._replace(features=self.sharing(self.scale, opinions.consensus(self.scale), completed))

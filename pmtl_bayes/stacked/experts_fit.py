@@ -14,6 +14,7 @@ from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.parallel import each
 from pmtl_bayes.progress import track
+from pmtl_bayes.stacked.borrowing import fit_borrower
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.experts import Experts, Opinions, Reader, tree_inputs
 from pmtl_bayes.stacked.graph_fit import learn_graph
@@ -122,6 +123,7 @@ def fit_across(opinions: list[Opinions], targets: Targets, rng: np.random.Genera
 
 def fit_experts(
     rows: Rows,
+    labels: Array,
     targets: Targets,
     plan: Plan,
     stream: Stream | None,
@@ -164,15 +166,20 @@ def fit_experts(
         for copy, score, leverage, *own in zip(copies, whole.scores, whole.leverage, *linked, strict=True)
     ]
 
-    across = sharing = None
+    across = borrower = sharing = None
     if plan.across:
         across, second, _ = fit_across(opinions, targets, rng)
-        opinions = [o._replace(squared=[*o.squared, x]) for o, x in zip(opinions, second, strict=True)]
+        for opinion, score in zip(opinions, second, strict=True):
+            opinion.squared.append(score)
+    if plan.borrow:
+        borrower, second = fit_borrower(basis, completed, labels, plan.pairs, targets, rng)
+        for opinion, score in zip(opinions, second, strict=True):
+            opinion.squared.append(opinion.borrowed(targets.scale, plan.pairs, score))
     if plan.pairs:
         sharing = Sharing.learn(plan.pairs, basis, completed[0], rng)
         opinions = [
             o._replace(features=sharing(targets.scale, o.consensus(targets.scale), x))
             for o, x in zip(opinions, completed, strict=True)
         ]
-    parts = views, whole.regression, across, additive, forest, sharing, settings.informative
+    parts = views, whole.regression, across, borrower, additive, forest, sharing, settings.informative
     return Experts(reader, targets.scale, targets.sets, *parts), opinions

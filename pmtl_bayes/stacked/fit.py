@@ -33,19 +33,19 @@ def fit_fusion(
     experts: Experts,
     copies: list[Opinions],
     labels: Array,
-    groups: Array | None,
+    targets: Targets,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Posterior:
     """Its `stats` have the factor's `mi_weight`, where there are coupled targets."""
     spec, shown, engine = fusion_spec(experts), settings.progress, settings.inference
     density = fusion_density(spec)
-    batched = partial(fusion_batches, spec, experts.scale, experts.sets, copies)
+    batched = partial(fusion_batches, spec, targets, copies)
     batches, start, refresh = batched(labels, batch_size(spec), rng), density.flatten(), None
     data, weight, helped = batches.data, 0.0, np.array(True)
     if spec.pairs:
         if settings.mi_weight == "auto":
-            fold = folds(len(labels), coupling.FOLDS, groups, rng)
+            fold = folds(len(labels), coupling.FOLDS, targets.groups, rng)
             weight, helped = coupling.choose_weight(density, batches, labels, fold, shown)
         elif (weight := float(settings.mi_weight)) == 0:
             helped = np.array(False)
@@ -92,8 +92,9 @@ def fit_stack(
         compiler.submit(engine.lowered(density, blank).compile)
         if plan.pairs and settings.mi_weight == "auto" and engine is svi:
             compiler.submit(mode.lowered(density, blank).compile)
-        experts, copies = fit_experts(rows, Targets.of(labels, heads, groups), plan, stream, settings, rng)
-    posterior = fit_fusion(experts, copies, labels, groups, settings, rng)
+        targets = Targets.of(labels, heads, groups)
+        experts, copies = fit_experts(rows, labels, targets, plan, stream, settings, rng)
+    posterior = fit_fusion(experts, copies, labels, targets, settings, rng)
     stack = Stack(experts, posterior, np.zeros(0))
     sample = stack.fused(copies[0].take(slice(None, None, -(-len(rows) // 500))), 2).eta.mean(0)
     axes = np.linalg.svd(sample - sample.mean(0), full_matrices=False)[2][: settings.latent_size or 16].T

@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     across: bool  # the expert that reads the predictions of all the targets
     tall: bool  # the additive model and the trees
     pairs: Pairs  # of coupled targets
+    borrow: bool  # the expert that also learns from the rows of a target's partners
 
     @classmethod
     def of(cls, rows: Rows, labels: Array, heads: tuple[Head, ...], settings: Settings) -> "Plan":
@@ -32,9 +33,14 @@ class Plan(NamedTuple):
         tall = tall and 2 * columns >= width  # thresholds lie in columns, and not in principal directions
         across = 2 * len(pairs) < len(heads) * (len(heads) - 1)
         pairs = pairs if settings.mi_weight != 0 or settings.inference == "cccp" else ()
-        return cls(curved and across, bool(curved and tall and labelled * width**2 < WORK), pairs)
+        return cls(
+            curved and across,
+            bool(curved and tall and labelled * width**2 < WORK),
+            pairs,
+            bool(pairs) and settings.mi_weight != 0,
+        )
 
     @property
     def shared_experts(self) -> int:
         """How many there are besides the views' own."""
-        return 1 + self.across + 2 * self.tall
+        return 1 + self.across + 2 * self.tall + self.borrow
