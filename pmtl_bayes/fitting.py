@@ -147,7 +147,7 @@ def fit_rows(
         require_agreement(stack.predictor(probe, 2).eta.mean(0), SAME_SOFTWARE)
     if any(not head.classes for head in heads):
         forecast = forecast_by(heads, lambda part: stack.fused(opinions.take(part), 2), core_rows)
-        base = replace(base, warps=forecast.recalibrated(labels[core]).warps)
+        base = replace(base, warps=forecast.recalibrated(labels[core], groups).warps)
     pairs = fusion_spec(stack.experts).pairs
     mappings = Mappings.learn(heads, labels[core], pairs, lambda i: stack.fused(opinions.take(i), 4), rng)
     held_out = HeldOut(np.sort(core), stack, opinions.take(core.argsort()))

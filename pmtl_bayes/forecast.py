@@ -10,6 +10,7 @@ from scipy.special import betaln, softmax, xlogy
 from pmtl_bayes.arrays import Array, Head, Record
 from pmtl_bayes.assembly import Predictor
 from pmtl_bayes.models.likelihoods import Discrete, Family, Numeric, families
+from pmtl_bayes.stacked.sampling import design_effect
 
 HALVINGS = 6
 GRID = np.linspace(0, 1, 2**HALVINGS + 1)  # where a numeric target's distribution function is recalibrated
@@ -108,7 +109,7 @@ class Forecast(Record):
         level = np.interp(level, self.warps.get(t, GRID), GRID)
         return np.minimum(member.ppf(np.clip(level, 1e-12, 1 - 1e-12)), self.heads[t].cap)
 
-    def recalibrated(self, labels: Array) -> "Forecast":
+    def recalibrated(self, labels: Array, groups: Array | None = None) -> "Forecast":
         """With the warps that these labels, which the forecast has not seen, call for."""
         warps = {}
         for t, member in self.numeric():
@@ -116,7 +117,8 @@ class Forecast(Record):
             lower, upper = (end[known, None] for end in self._span(t, member, labels[:, t]))
             below = ((GRID - lower) / np.maximum(upper - lower, 1e-12)).clip(0, 1).sum(0)
             below[-1] = known.sum()
-            warps[t] = np.append(0, polya_tree(np.diff(below)).cumsum())
+            alike = design_effect(upper[:, 0], None if groups is None else groups[known])
+            warps[t] = np.append(0, polya_tree(np.diff(below) / alike).cumsum())
         return replace(self, warps=warps)
 
     def intervals(self, prob: float) -> tuple[dict[int, Array], dict[int, Array]]:

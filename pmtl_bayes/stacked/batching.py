@@ -14,6 +14,7 @@ from pmtl_bayes.models.mutual_information import Coupling, class_owners, coupled
 from pmtl_bayes.stacked.experts import Opinions
 from pmtl_bayes.stacked.fitted import fusion_data
 from pmtl_bayes.stacked.outputs import Targets
+from pmtl_bayes.stacked.sampling import design_effect
 from pmtl_bayes.stacked.sharing import reach
 
 REHEARSED = 0.3  # the weight of a row's copy with hidden views; the row as given has the rest
@@ -50,15 +51,6 @@ def blank_batch(spec: FusionSpec, size: int) -> FusionData:
     return blank._replace(features=zeros((size, len(free))), reach=free, coupling=coupling)
 
 
-def design_effect(targets: Targets, opinions: Opinions) -> float:
-    """How many rows carry one independent row's evidence on the experts, given that a group's rows are alike."""
-    if targets.groups is None:
-        return 1.0
-    evidence = filled(targets.deviations * opinions.consensus(targets.scale)).sum(1, dtype=float)
-    evidence -= evidence.mean()
-    return max(float((np.bincount(targets.groups, evidence) ** 2).sum() / (evidence @ evidence + 1e-30)), 1.0)
-
-
 def fusion_batches(
     spec: FusionSpec,
     targets: Targets,
@@ -69,11 +61,12 @@ def fusion_batches(
 ) -> Batches:
     """The rows of every copy, shuffled into padded batches of `size`, or all in one.
 
-    A row without a label is of use only to the mutual information.
+    A group's rows count for less, the more alike they are. A row without a label is of use only to the mutual information.
     """
     useful = ~np.isnan(labels).all(1) | bool(spec.pairs)
     usable = np.stack([copy.present.any(1) & useful for copy in copies])
-    shares = usable / design_effect(targets, copies[0])
+    evidence = filled(targets.deviations * copies[0].consensus(targets.scale)).sum(1)
+    shares = usable / design_effect(evidence, targets.groups)
     if len(copies) > 1:
         shares[1] *= REHEARSED
         shares[0] -= shares[1]

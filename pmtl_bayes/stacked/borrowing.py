@@ -1,7 +1,7 @@
 """The expert that lets a coupled target learn from the rows that only its partners label.
 
 Such a row gets the soft label p(a | row, b) ∝ p(a | row) P(b | a), with the table P(b | a) found by EM. Soft
-labels are made once for each fold, without that fold's labels, so a held-out label cannot return through them.
+labels are made once for each fold, without that fold's labels, so no held-out label returns through them.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ FEWEST = 8  # labels that a classifier is fitted on
 
 
 def soft_labels(prior: Array, partners: list[Array]) -> Array:
-    """p(a | row, partners' labels), from p(a | row) and each partner's one-hot labels, all 0 where unknown."""
+    """p(a | row, partners' labels), from p(a | row) and each partner's one-hot labels (0 if unknown)."""
     posterior = prior
     for _ in range(EM_STEPS):
         tables = (posterior.T @ marked + 0.05 for marked in partners)

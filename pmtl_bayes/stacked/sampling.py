@@ -26,6 +26,14 @@ def folds(n: int, count: int, groups: Array | None, rng: np.random.Generator) ->
     return ranks(n, groups, rng) % count
 
 
+def design_effect(values: Array, groups: Array | None) -> float:
+    """How many rows tell as much about the mean of `values` as one independent row would (Kish)."""
+    if groups is None or not len(values):
+        return 1.0
+    centred = values - values.mean(dtype=float)
+    return max(float((np.bincount(groups, centred) ** 2).sum() / (centred @ centred + 1e-30)), 1.0)
+
+
 def rehearsal(present: Array, worth: Array, rng: np.random.Generator) -> Array:
     """Views to hide in a second copy of each training row, so that the fit meets the gaps of later rows.
 
