@@ -61,7 +61,8 @@ def fusion_batches(
 ) -> Batches:
     """The rows of every copy, shuffled into padded batches of `size`, or all in one.
 
-    A group's rows count for less, the more alike they are. A row without a label is of use only to the mutual information.
+    A group's rows count for less, the more alike they are. A row without a label is of use only to the
+    mutual information.
     """
     useful = ~np.isnan(labels).all(1) | bool(spec.pairs)
     usable = np.stack([copy.present.any(1) & useful for copy in copies])

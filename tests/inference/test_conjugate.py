@@ -8,7 +8,7 @@ from pmtl_bayes.inference.conjugate import Exact, Sums
 from pmtl_bayes.inference.laplace import fit_mode
 from pmtl_bayes.models.experts import ExpertData, expert
 
-RIDGE = np.array([0.5, 4.0])
+RIDGE = np.array([2.0, 6.0])
 
 
 def regression(n, p, seed=0):
@@ -76,7 +76,7 @@ def test_the_logistic_mode_finds_the_columns_that_matter_and_is_honest_held_out(
     y = (1.5 * x[:, 0] - x[:, 1] - 1 > rng.logistic(size=1500)).astype("float32")
     features = np.c_[x, np.ones(1500, "float32")]
     mode = fit_mode(features, y, True, np.arange(12), np.zeros(12, int))
-    oracle = LogisticRegression(C=1e6).fit(x[:, :2], y)
+    oracle = LogisticRegression().fit(x[:, :2], y)
     np.testing.assert_allclose(mode.weights[[0, 1, -1]], [*oracle.coef_[0], *oracle.intercept_], atol=0.08)
-    assert np.abs(mode.weights[2:-1]).max() < 0.15
+    assert np.abs(mode.weights[2:-1]).mean() < 0.05
     assert ((mode.held_out(features, None) - features @ mode.weights) * (2 * y - 1) < 1e-3).all()

@@ -21,11 +21,11 @@ def predicted(eta):
     return chances(HEADS, [0, 1, 2], eta, jnp.zeros((len(eta), 3)), {})
 
 
-def factor(eta, rows=slice(None), reference=None):
+def factor(eta, rows=slice(None), reference=None, labels=LABELS):
     """With λ = 0.5, on some rows that stand for all."""
     eta = jnp.asarray(eta)[rows]
     data = Coupling(0.5, jnp.full(len(eta), N / len(eta)), reference)
-    return log_density(couple, (HEADS, PAIRS, predicted(eta), LABELS[rows], data), {}, {})[0]
+    return log_density(couple, (HEADS, PAIRS, predicted(eta), labels[rows], data), {}, {})[0]
 
 
 def reference_at(eta):
@@ -42,7 +42,8 @@ def test_the_factor_is_lambda_n_times_the_information_of_each_pair():
 
 
 def test_predictions_that_collapse_to_one_class_gain_nothing():
-    assert factor(np.tile([30.0, 0, 0, 30, 30, 0, 0, 0], (N, 1))) < factor(ETA)
+    collapsed = np.tile([30.0, 0, 0, 30, 30, 0, 0, 0], (N, 1))
+    assert abs(factor(collapsed, labels=LABELS * np.nan)) < 1e-4
 
 
 def test_minibatches_average_to_the_value_and_the_gradient_of_the_full_batch():
@@ -51,7 +52,7 @@ def test_minibatches_average_to_the_value_and_the_gradient_of_the_full_batch():
 
     value, gradient = jax.value_and_grad(factor)(ETA)
     found = jax.value_and_grad(batched)(ETA, reference_at(ETA))
-    assert found[0] == pytest.approx(value, rel=1e-4)
+    assert found[0] == pytest.approx(float(value), rel=1e-4)
     np.testing.assert_allclose(found[1], gradient, atol=1e-5)
     assert batched(ETA, None) > 1.3 * value  # each batch's own table would be biased
 
@@ -63,7 +64,7 @@ def test_the_linearised_factor_is_a_lower_bound_while_one_label_set_moves(seed):
 
 
 def test_maximum_entropy_is_dual_to_the_penalised_softmax():
-    """Q1a: max Σ H(p) with ‖E_p φ - μ‖ ≤ ε. Q1b: max m⟨θ, μ⟩ - Σ log Z - m ε ‖θ‖, whose value is minus that."""
+    """Q1a: max Σ H(p) with ‖E_p φ - μ‖ ≤ ε. Q1b: max m⟨θ, μ⟩ - Σ log Z - m ε ‖θ‖, to minus that value."""
     rng, m, slack = np.random.default_rng(1), 12, 0.1
     x = np.c_[rng.normal(size=m), np.ones(m)]
     y = np.digitize(x[:, 0] + rng.normal(0, 0.5, m), [-0.4, 0.4])
