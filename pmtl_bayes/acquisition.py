@@ -76,8 +76,7 @@ def drawn_views(
     for part in track(batches(len(rows), draws * width // 2), label, progress):
         batch = rows.take(part)
         strata: list[Any] = [Stratum(d, draws) for d in range(draws)]
-        each_draw = [fitted.assembly.draw(batch, stratum) for stratum in strata]
-        yield np.arange(len(rows))[part], [np.stack(view) for view in zip(*each_draw, strict=True)]
+        yield np.arange(len(rows))[part], fitted.assembly.draw(batch, strata)
 
 
 def forecasts(

@@ -1,5 +1,6 @@
 """What a fitted assembly of the model's parts offers, so that one estimator serves every one of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -59,8 +60,8 @@ class Assembly(Protocol):
     def complete(self, rows: Rows) -> Completed:
         """The graph's marginal for every cell."""
 
-    def draw(self, rows: Rows, rng: np.random.Generator) -> list[Array]:
-        """One joint draw of every missing cell, as dense blocks with the observed cells unchanged."""
+    def draw(self, rows: Rows, generators: Sequence[np.random.Generator]) -> list[Array]:
+        """A joint draw of the missing cells from each generator: (draws, n, d) by view, observed cells kept."""
 
     def embed(self, rows: Rows) -> Array:
         """The latent embedding, (n, z)."""

@@ -262,8 +262,8 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         """Multiple imputation: copies of X, each with all its gaps drawn jointly, for Rubin's rules."""
         table, rows = self._read(X)
         check_draws(draws, len(rows) * sum(block.shape[1] for block in rows.blocks))
-        rng = generator(random_state)
-        return [self.schema_.decode(table, self.fitted_.draw(rows, rng)) for _ in range(draws)]
+        drawn = self.fitted_.draws(rows, draws, generator(random_state))
+        return [self.schema_.decode(table, blocks) for blocks in drawn]
 
     def transform(self, X: Any) -> pd.DataFrame:
         """The latent embedding: h under a preset, or else the leading directions of the fused experts."""

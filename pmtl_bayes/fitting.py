@@ -1,7 +1,8 @@
 """From encoded training rows to a `Fitted` model, whichever assembly the options ask for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -25,6 +26,7 @@ from pmtl_bayes.stacked.sampling import subsample
 CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums
 CORE_CELLS = 6_000_000  # and the most rows times outputs
 BATCH_CELLS = 2_000_000  # of the intermediate arrays of one batch of rows
+SHARED_DRAWS = 10
 STREAM_ROWS, PROBE_ROWS = 8192, 32
 SAME_INPUT = "give every process the same data and the same whole number as random_state"
 SAME_SOFTWARE = "run every process on the same kind of machine, with the same libraries and threads"
@@ -76,23 +78,27 @@ class Fitted(Record):
             part[~rows.present.any(1)] = base
         return replace(found, warps=self.base.warps)
 
-    def by_batch[R](self, function: Callable[[Rows], R], rows: Rows) -> list[R]:
+    def by_batch[R](self, function: Callable[[Rows], R], rows: Rows, copies: int = 1) -> list[R]:
         width = sum(block.shape[1] for block in rows.blocks) + len(owners(self.heads))
-        return [function(rows.take(part)) for part in batches(len(rows), width // 4 + 1)]
+        return [function(rows.take(part)) for part in batches(len(rows), copies * width // 4 + 1)]
 
     def complete(self, rows: Rows) -> Completed:
         means, sds = zip(*self.by_batch(self.assembly.complete, rows), strict=True)
         return Completed(stacked_blocks(means), stacked_blocks(sds))
 
-    def draw(self, rows: Rows, rng: np.random.Generator) -> list[Array]:
-        return stacked_blocks(self.by_batch(lambda part: self.assembly.draw(part, rng), rows))
+    def draws(self, rows: Rows, count: int, rng: np.random.Generator) -> Iterator[list[Array]]:
+        """Completed blocks, made a few at a time so that they share the conditioning."""
+        for start in range(0, count, SHARED_DRAWS):
+            generators = [rng] * min(SHARED_DRAWS, count - start)
+            parts = self.by_batch(partial(self.assembly.draw, generators=generators), rows, len(generators))
+            yield from map(list, zip(*stacked_blocks(parts), strict=True))
 
     def embed(self, rows: Rows) -> Array:
         return np.vstack(self.by_batch(self.assembly.embed, rows))
 
 
 def stacked_blocks(parts: list[list[Array]] | tuple[list[Array], ...]) -> list[Array]:
-    return [np.vstack(blocks) for blocks in zip(*parts, strict=True)]
+    return [np.concatenate(blocks, axis=-2) for blocks in zip(*parts, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The `pmtl-bayes` command. JAX and pandas are imported only once the arguments are accepted."""
 
+import gc
 import os
 import sys
 import warnings
@@ -17,6 +18,7 @@ INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports these signals
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     args = parse(argv)
+    gc.set_threshold(100_000)  # or collecting slows the imports
     module, function = args.run.split(".")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in an output file, whatever the locale

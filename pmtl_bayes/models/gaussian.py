@@ -76,10 +76,10 @@ class Gaussian(Record):
 
     def spread(self, x: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
         """The conditional mean and variance, and normal `noise` with the conditional correlations."""
-        mean, variance, correlated = x.copy(), np.zeros_like(x), np.zeros_like(x)
+        mean, variance, correlated = x.copy(), np.zeros_like(x), np.zeros_like(x if noise is None else noise)
         for rows, columns, root, expected in self.conditionals(x):
             cells, inverse = (rows[:, None], columns), lapack.dtrtri(root, lower=True)[0]
             mean[cells], variance[cells] = expected, (own := (inverse**2).sum(0))
             if noise is not None:
-                correlated[cells] = noise[cells] @ (inverse / np.sqrt(own))
+                correlated[..., *cells] = noise[..., *cells] @ (inverse / np.sqrt(own))
         return mean, variance, correlated

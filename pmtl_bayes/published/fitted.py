@@ -1,6 +1,6 @@
 """The fitted published model. It predicts in NumPy, and holds nothing of any one training row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -85,10 +85,10 @@ class Published(Record):
     def complete(self, rows: Rows) -> Completed:
         return self._completer.complete(rows, list(_each(self.posterior.thinned(FEW))))
 
-    def draw(self, rows: Rows, rng: np.random.Generator) -> list[Array]:
-        draws = self.posterior.thinned()
-        chosen = rng.integers(len(draws["delta"]))
-        return self._completer.draw(rows, {name: value[chosen] for name, value in draws.items()}, rng)
+    def draw(self, rows: Rows, generators: Sequence[np.random.Generator]) -> list[Array]:
+        draws = list(_each(self.posterior.thinned()))
+        found = (self._completer.draw(rows, draws[rng.integers(len(draws))], rng) for rng in generators)
+        return [np.stack(view) for view in zip(*found, strict=True)]
 
     def identified(self) -> Identified:
         """See `quantities.identified`."""

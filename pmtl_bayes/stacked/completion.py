@@ -6,6 +6,7 @@ destination view. The δ-weighted single-view regressions of Eqs. 1-3 win where 
 the joint Gaussian, over each view's leading codes, wins where they are narrow, and fills single cells.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -116,11 +117,14 @@ class Graph(Record):
         """The codes, with every gap at its mean."""
         return self.blended(codes, present, self.gaussian.expect(self.leading(codes)))[0]
 
-    def complete(self, rows: Rows, rng: np.random.Generator | None = None) -> Completed:
-        """Each cell's mean and standard deviation; given `rng`, a joint draw stands in place of the mean."""
+    def complete(self, rows: Rows, normal: Callable[[int], Array] | None = None) -> Completed:
+        """Each cell's mean and standard deviation.
+
+        `normal` gives noise of shape (draws, n, width). With it, joint draws stand in place of the mean.
+        """
         codes = self.encode(rows)
         leading = self.leading(codes)
-        noise = None if rng is None else rng.standard_normal(leading.shape)
+        noise = None if normal is None else normal(leading.shape[1])
         joint, joint_variance, joint_noise = self.gaussian.spread(leading, noise)
         means, variances = self.blended(codes, rows.present, joint, joint_variance)
         completed = Completed([], [])
@@ -129,13 +133,11 @@ class Graph(Record):
             stray = rows.present[:, [v]] & (node.projection is not None)
             mean, variance = node.decode(means[v], np.where(stray, node.variance, variances[v]))
             shift = np.zeros(1)
-            if rng is not None:
-                tail = rng.standard_normal((len(rows), node.codes - node.joint))
-                shift = np.sqrt(variances[v]) * np.hstack([joint_noise[:, self.spans[v]], tail])
+            if normal is not None:
+                parts = joint_noise[..., self.spans[v]], normal(node.codes - node.joint)
+                shift = np.sqrt(variances[v]) * np.concatenate(parts, axis=-1)
                 if node.projection is not None:
-                    alone = np.sqrt(np.where(stray, variance, node.leftover)) * rng.standard_normal(
-                        mean.shape
-                    )
+                    alone = np.sqrt(np.where(stray, variance, node.leftover)) * normal(mean.shape[1])
                     shift = shift @ node.projection.directions.T + alone
             block = dense(rows.blocks[v])
             gap = np.isnan(block) | ~rows.present[:, [v]]

@@ -1,5 +1,6 @@
 """The fitted default model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,8 +54,11 @@ class Stack(Record):
     def complete(self, rows: Rows) -> Completed:
         return self.experts.reader.graph.complete(precise(rows))
 
-    def draw(self, rows: Rows, rng: np.random.Generator) -> list[Array]:
-        return self.experts.reader.graph.complete(precise(rows), rng).mean
+    def draw(self, rows: Rows, generators: Sequence[np.random.Generator]) -> list[Array]:
+        def normal(width: int) -> Array:
+            return np.stack([rng.standard_normal((len(rows), width)) for rng in generators])
+
+        return self.experts.reader.graph.complete(precise(rows), normal).mean
 
     def embed(self, rows: Rows) -> Array:
         return (self.predictor(rows, 2).eta.mean(0) - self.experts.scale.base) @ self.axes

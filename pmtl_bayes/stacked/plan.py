@@ -26,19 +26,14 @@ class Plan(NamedTuple):
         pairs, curved = choose_pairs(labels, heads, settings), settings.basis != "linear"
         codes, owner = joint_widths(rows), owners(heads)
         width, labelled = codes.sum(), (~np.isnan(labels)).sum(0)[owner].sum()
-        columns = sum(
-            d for d, x in zip(codes, rows.blocks, strict=True) if d == x.shape[1] and not sparse.issparse(x)
-        )
+        blocks = zip(codes, rows.blocks, strict=True)
+        columns = sum(d for d, x in blocks if d == x.shape[1] and not sparse.issparse(x))
         tall = len(owner) <= MOST_OUTPUTS and len(rows) >= 60 and 4 * width * len(owner) <= labelled
         tall = tall and 2 * columns >= width  # thresholds lie in columns, and not in principal directions
+        tall = bool(tall and labelled * width**2 < WORK)
         across = 2 * len(pairs) < len(heads) * (len(heads) - 1)
         pairs = pairs if settings.mi_weight != 0 or settings.inference == "cccp" else ()
-        return cls(
-            curved and across,
-            bool(curved and tall and labelled * width**2 < WORK),
-            pairs,
-            bool(pairs) and settings.mi_weight != 0,
-        )
+        return cls(curved and across, curved and tall, pairs, bool(pairs) and settings.mi_weight != 0)
 
     @property
     def shared_experts(self) -> int:
