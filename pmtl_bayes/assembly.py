@@ -61,7 +61,7 @@ class Assembly(Protocol):
         """The graph's marginal for every cell."""
 
     def draw(self, rows: Rows, generators: Sequence[np.random.Generator]) -> list[Array]:
-        """A joint draw of the missing cells from each generator: (draws, n, d) by view, observed cells kept."""
+        """A joint draw of the missing cells from each generator, as (draws, n, d) for each view."""
 
     def embed(self, rows: Rows) -> Array:
         """The latent embedding, (n, z)."""
