@@ -88,7 +88,12 @@ def probabilities(args):
             | {"past 2": (abs(z) > 2).mean(), "largest": abs(z).max()}
         )
 
-    table([*map(row, ["yeast", "slashdot", *CLINICAL[1:]]), row("thyroid", missingness="informative")])
+    table(
+        [
+            *map(row, ["yeast", "slashdot", *CLINICAL[1:]]),
+            *(row(n, missingness="informative") for n in CLINICAL[1:]),
+        ]
+    )
 
 
 def hidden(args):

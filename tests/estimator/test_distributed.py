@@ -44,10 +44,10 @@ def results(folder, name):
 
 
 def assert_alike(found, expected):
-    """Sums in another order differ by rounding. That can move a tree's split, and nothing else."""
+    """Sums in another order differ by rounding."""
     np.testing.assert_allclose(found["experts"], expected["experts"], atol=1e-4)
-    np.testing.assert_allclose(found["linear"], expected["linear"], atol=1e-3)
-    assert found["score"] == pytest.approx(expected["score"], rel=0.01)
+    np.testing.assert_allclose(found["proba"], expected["proba"], atol=1e-3)
+    assert found["score"] == pytest.approx(expected["score"], rel=1e-3)
 
 
 @pytest.fixture(scope="module")

@@ -49,5 +49,5 @@ table, new = (pd.read_parquet(folder / f"{name}.parquet") for name in ("train", 
 model.fit_parquet(folder / "train.parquet")
 opinions = model.fitted_.assembly.experts(model.schema_.rows(new))
 found = {"experts": [*opinions.views, *opinions.squared], "score": model.score(new, new["sick"])}
-model.set_params(basis="linear").fit(table.drop(columns="sick"), table["sick"])
-np.savez(folder / f"{processes}-{rank}-{devices}.npz", linear=model.predict_proba(new), **found)
+model.fit(table.drop(columns="sick"), table["sick"])
+np.savez(folder / f"{processes}-{rank}-{devices}.npz", proba=model.predict_proba(new), **found)
