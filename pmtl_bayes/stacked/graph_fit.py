@@ -51,7 +51,7 @@ def learn_node(block: Block, present: Array, joint: int, rank: int, rng: np.rand
 def learn_nodes(rows: Rows, rng: np.random.Generator) -> list[Node]:
     widths = [block.shape[1] for block in rows.blocks]
     joint = joint_widths(rows)
-    ranks = np.maximum(allot([min(d, CODES // 3) for d in widths], CODES), joint)
+    ranks = np.maximum(allot([min(d, CODES * 3 // 4) for d in widths], CODES), joint)
     views = zip(
         rows.blocks, rows.present.T, joint.tolist(), ranks.tolist(), rng.spawn(len(widths)), strict=True
     )
