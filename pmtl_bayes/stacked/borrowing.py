@@ -70,9 +70,8 @@ def fit_borrower(
         for score, features in zip(scores, phis, strict=True):
             held = exact.held_out(ridge, exact.probe(features[used])) - exact.mean
             score[:, columns] = features @ weights[:, columns] + intercept[columns]
-            score[np.ix_(used, columns)] = held.reshape(len(held), FOLDS, -1)[
-                np.arange(len(held)), fold[used]
-            ]
+            own_fold = held.reshape(len(held), FOLDS, -1)[np.arange(len(held)), fold[used]]
+            score[np.flatnonzero(used)[:, None], columns] = own_fold
 
     each(fit_target, coupled(pairs))
     return basis.regression(weights, intercept), scores

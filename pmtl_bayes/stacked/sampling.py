@@ -27,11 +27,14 @@ def folds(n: int, count: int, groups: Array | None, rng: np.random.Generator) ->
 
 
 def design_effect(values: Array, groups: Array | None) -> float:
-    """How many rows tell as much about the mean of `values` as one independent row would (Kish)."""
+    """How many rows tell as much about the mean of `values` as one independent row would (Kish).
+
+    It stops at 10, or a few large groups, such as hospitals, would leave too little to fit even the noise.
+    """
     if groups is None or not len(values):
         return 1.0
     centred = values - values.mean(dtype=float)
-    return max(float((np.bincount(groups, centred) ** 2).sum() / (centred @ centred + 1e-30)), 1.0)
+    return float(np.clip((np.bincount(groups, centred) ** 2).sum() / (centred @ centred + 1e-30), 1, 10))
 
 
 def rehearsal(present: Array, worth: Array, rng: np.random.Generator) -> Array:
