@@ -43,7 +43,7 @@ def test_the_papers_grid_is_searched_where_it_matters(options, columns, settings
         ({"lambda2": [0.1, -1]}, "lambda2 must be"),
         ({"criterion": "auc"}, "criterion must be"),
         ({"criterion": "one_error", "y": Y[["y0"]]}, "two or more"),
-        ({"groups": 0 * GROUPS}, "different groups"),
+        ({"groups": 0 * GROUPS}, "none can be held out"),
     ],
 )
 def test_bad_input_is_named(change, message):
