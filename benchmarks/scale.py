@@ -7,18 +7,16 @@ own. Every way fits on the same rows, predicts all of them, and is scored on the
 """
 
 import argparse
-import multiprocessing
 import resource
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from harness import apart, peak_gb
 from pyarrow import parquet
 
 WIDTHS = (30, 35, 40, 45, 45, 50, 50, 60)
@@ -76,20 +74,15 @@ def measure(way: str, folder: Path) -> dict[str, float]:
         model.fit(table.drop(columns=list(TARGETS)), table[list(TARGETS)])
         fitted = time.perf_counter()
         model.predict_table(table).to_parquet(output)
-    end, usage = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF)
+    end, usage, peak = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF), peak_gb()
     test = pd.read_parquet(folder / "test.parquet")
     return {
         "fit s": fitted - start,
         "predict s": end - fitted,
         "CPU s": usage.ru_utime + usage.ru_stime,
-        "peak GB": usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20),
+        "peak GB": peak,
         "log loss": -model.score(test, test[list(TARGETS)]),
     }
-
-
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:

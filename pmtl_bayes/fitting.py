@@ -49,10 +49,8 @@ def draws_for(heads: tuple[Head, ...]) -> int:
 
 def forecast_by(heads: tuple[Head, ...], predictor: Callable[[Array], Predictor], rows: Rows) -> Forecast:
     """In batches of rows with like gaps, since the graph factorises a matrix for each pattern in a batch."""
-    width, order = (
-        600 + len(owners(heads)) * (2 * len(rows.blocks) + draws_for(heads)),
-        np.lexsort(rows.present.T),
-    )
+    width = 600 + len(owners(heads)) * (2 * len(rows.blocks) + draws_for(heads))
+    order = np.lexsort(rows.present.T)
     found = each(lambda part: Forecast.of(heads, predictor(order[part])).parts, batches(len(rows), width))
     back = order.argsort()
     return Forecast(heads, tuple(np.concatenate(part)[back] for part in zip(*found, strict=True)), {})

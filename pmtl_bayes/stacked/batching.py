@@ -66,8 +66,10 @@ def fusion_batches(
     """
     useful = ~np.isnan(labels).all(1) | bool(spec.pairs)
     usable = np.stack([copy.present.any(1) & useful for copy in copies])
-    evidence = filled(targets.deviations * copies[0].consensus(targets.scale)).sum(1)
-    shares = usable / design_effect(evidence, targets.groups)
+    shares = usable.astype(float)
+    if targets.groups is not None:
+        evidence = filled(targets.deviations * copies[0].consensus(targets.scale)).sum(1)
+        shares /= design_effect(evidence, targets.groups)
     if len(copies) > 1:
         shares[1] *= REHEARSED
         shares[0] -= shares[1]

@@ -131,11 +131,8 @@ def fit_experts(
     rng: np.random.Generator,
 ) -> tuple[Experts, list[Opinions]]:
     """The experts, and their opinions of each copy of the rows. `stream` adds to the kernel experts alone."""
-    groups, size, seeds = (
-        targets.groups,
-        LANDMARKS * (settings.basis != "linear"),
-        rng.spawn(len(rows.blocks)),
-    )
+    groups, seeds = targets.groups, rng.spawn(len(rows.blocks))
+    size = 0 if settings.basis == "linear" else LANDMARKS
     graph = learn_graph(rows, groups, settings.completion, rng)
     reader = Reader(graph, flagged_codes(graph, rows) if settings.informative else np.zeros(0, int))
     bases = each(lambda v: view_basis(rows, v, size, groups, seeds[v]), range(len(seeds)))
