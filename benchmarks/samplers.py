@@ -149,7 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("--compare-on", nargs="+", choices=board.NAMES, default=["emotions"])
     parser.add_argument("--models", nargs="+", choices=["default", "gpmt"], default=["default", "gpmt"])
     parser.add_argument("--latent-size", type=int, default=4, help="z of the preset")
-    parser.add_argument("--completion", choices=["mixture", "product"], default="mixture")
+    parser.add_argument("--completion", choices=["mixture", "product"])
     parser.add_argument(
         "--direct", type=int, nargs=2, default=[300, 500], help="warm-up and draws of the transcription"
     )

@@ -32,7 +32,7 @@ class Settings:
 
     inference: str = "svi"
     informative: bool = False
-    completion: Completion = "mixture"
+    completion: Completion | None = None
     basis: str | None = None
     latent_size: int | None = None
     lambda1: float | None = None

@@ -68,8 +68,9 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         Values that mean "missing", by column or pattern: `{"income": [77, 99]}`.
     applies : dict, optional
         The rows that a view or a target is for: `{"pregnancy": {"sex": ["female"], "age": {"min": 12}}}`.
-    completion : {"mixture", "product"}
-        How the views' proposals for a missing view combine. The mixture widens where they disagree.
+    completion : {"mixture", "product"}, optional
+        How the views' proposals for a missing view combine. The default model uses the mixture, which
+        widens where they disagree, and a preset uses the product of Eq. 2.
     basis : {"linear", "kernel"}, optional
         The features φ of each view. The default model uses a kernel, and a preset is linear.
     latent_size : int, optional
@@ -117,7 +118,7 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         categorical: Any = None,
         missing_codes: Any = None,
         applies: Any = None,
-        completion: str = "mixture",
+        completion: str | None = None,
         basis: str | None = None,
         latent_size: int | None = None,
         lambda1: float | None = None,

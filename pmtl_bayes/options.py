@@ -18,7 +18,7 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
     "preset": (None, *VARIANTS),
     "inference": ("svi", "map", "nuts", "bgd", "cccp"),
     "missingness": ("ignorable", "informative"),
-    "completion": ("mixture", "product"),
+    "completion": (None, "mixture", "product"),
     "basis": (None, "linear", "kernel"),
 }
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
-from pmtl_bayes.models.graph import Completion, combine, log_mixture
+from pmtl_bayes.models.graph import Completion, log_mixture
 
 SMALL_LATENT = 5  # up to this z, a view's error is cheaper by its moments than cell by cell
 FEW_VIEWS = 4  # with more, recomputing each view's residuals is faster than storing them all
@@ -100,8 +100,8 @@ def log_graph(
 ) -> Tensor:
     """`graph.log_completion` of every view and row, (m, n), for proposals Z_Bᵀ h_i and `source_weights`.
 
-    `noise` is (source, view). The views are not padded to one width, and the proposals of many sources are
-    never held at once.
+    `noise` is (source, view), and under the product its rows are equal. The views are not padded to one
+    width, and the proposals of many sources are never held at once.
     """
     member = (view_of(widths) == np.arange(len(widths))[:, None]).astype("float32")
     count, variance = member @ seen.T, noise[..., None] ** 2
@@ -112,12 +112,10 @@ def log_graph(
         return squared * (-0.5 / variance) - count * (0.5 * jnp.log(2 * jnp.pi * variance))
 
     if form == "product":  # Z_B is linear, so the sources can be combined before it is applied
-        weights = source_weights(delta, present)
-        shared = combine(0.0, variance, weights, form)[1]
-        means = jnp.einsum("ijn,inz->jnz", weights * shared / variance, each)
+        means = jnp.tensordot(1 - own, weights[..., None] * each, 1) / (total + (total == 0))[..., None]
         parts = zip(means, jnp.split(backward, np.cumsum(widths)[:-1], axis=1), strict=True)
         proposed = jnp.concatenate([mean @ part for mean, part in parts], axis=1)
-        log_p = log_normal(member @ (seen * (proposed - cells) ** 2).T, shared)
+        log_p = log_normal(member @ (seen * (proposed - cells) ** 2).T, variance[0])
     else:  # renormalised afterwards, which takes m logarithms a row in place of m²
         log_p = log_normal(view_errors(each, backward, cells, seen, member), variance) - 1e30 * own[..., None]
         log_p = log_mixture(log_p, weights[:, None]) - jnp.log(total + (total == 0))

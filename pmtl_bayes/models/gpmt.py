@@ -10,6 +10,9 @@
     intercept  b ~ Normal(0, 5²)                                absence      ~ Normal(0, 0.5²)
 
 and those of the heads and of M. Site names are provisional.
+
+Under the product all the sources i of a view j share one σ, as in Eq. 2. With a σ each, a source that δ
+hardly weighs could still take over a view, and the posterior would have a mode for every such arrangement.
 """
 
 from dataclasses import dataclass
@@ -82,8 +85,11 @@ def parameters(spec: GpmtSpec, typical: Tensor, anchor: Tensor = None) -> Parame
         found["delta"] = numpyro.sample("delta", dist.Dirichlet(np.full(m, 2, "float32")))
     else:
         found["delta"] = numpyro.deterministic("delta", jnp.ones(1))
-    excess = numpyro.sample("graph_excess", dist.LogNormal(-0.5, 1.0).expand((m, m)).to_event())
-    found["graph_noise"] = numpyro.deterministic("graph_noise", NOISE_FLOOR + excess)
+    sources = m if spec.completion == "mixture" else 1
+    excess = numpyro.sample("graph_excess", dist.LogNormal(-0.5, 1.0).expand((sources, m)).to_event())
+    found["graph_noise"] = numpyro.deterministic(
+        "graph_noise", NOISE_FLOOR + jnp.broadcast_to(excess, (m, m))
+    )
     scale = numpyro.sample("head_scale", dist.LogNormal(jnp.log(typical), 0.5))
     found["heads"] = normal("heads", scale, cells if spec.universal else z, outputs)
     found["intercept"] = normal("intercept", 5.0, outputs)

@@ -78,7 +78,7 @@ class Problem:
             ranks,
             widths,
             min(z, sum(ranks), sum(widths)),
-            "product" if settings.completion == "product" else "mixture",
+            settings.completion or "product",
             None if variant == "gpmt-i" else "integrated",
             variant == "gpmt-u",
             settings.informative,

@@ -148,6 +148,10 @@ def spectral_start(spec: GpmtSpec, data: Batch) -> Start:
         "graph_excess": spread(2 * scored.sum(1) * spec.widths, 4),
         "head_scale": np.array((2 * heads.size + 4) ** -0.5),
     }
+    if spec.completion == "product":  # one σ for each view
+        variance = np.average(noise**2, 0, scored.sum(1) + 1e-6)
+        values["graph_excess"] = np.log(np.sqrt(variance) - NOISE_FLOOR)[None]
+        spreads["graph_excess"] = spread(2 * scored.sum((0, 1)) * spec.widths, 4)[None]
     for family in families(spec.heads):
         if family.kind == "real":
             values["real_noise"] = np.log(np.maximum(residual[family.outputs], 0.02))

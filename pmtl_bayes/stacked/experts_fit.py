@@ -133,7 +133,7 @@ def fit_experts(
     """The experts, and their opinions of each copy of the rows. `stream` adds to the kernel experts alone."""
     groups, seeds = targets.groups, rng.spawn(len(rows.blocks))
     size = 0 if settings.basis == "linear" else LANDMARKS
-    graph = learn_graph(rows, groups, settings.completion, rng)
+    graph = learn_graph(rows, groups, settings.completion or "mixture", rng)
     reader = Reader(graph, flagged_codes(graph, rows) if settings.informative else np.zeros(0, int))
     bases = each(lambda v: view_basis(rows, v, size, groups, seeds[v]), range(len(seeds)))
     if stream is None:

@@ -28,6 +28,8 @@ def test_every_route_to_the_low_rank_graph_gives_the_general_density(widths, z, 
         rng.normal(size=(z, len(view))),
     )
     delta, noise = rng.dirichlet(np.ones(m)), 0.5 + rng.random((m, m))
+    if form == "product":
+        noise[:] = noise[0]
 
     def both():
         general = []

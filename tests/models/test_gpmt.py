@@ -23,11 +23,12 @@ DATA = Batch(
 )
 
 
-def point(seed, universal):
+def point(seed, universal, form):
     rng = np.random.default_rng(seed)
     shapes = {"forward": (7, Z), "backward": (Z, 7), "heads": (7 if universal else Z, 2), "intercept": 2}
     sites = {name: rng.normal(size=shape) for name, shape in (shapes | {"blend": (N, 5)}).items()}
-    scales = {"graph_excess": 0.5 + rng.random((3, 3)), "head_scale": 0.5 + rng.random()}
+    sources = 3 if form == "mixture" else 1
+    scales = {"graph_excess": 0.5 + rng.random((sources, 3)), "head_scale": 0.5 + rng.random()}
     return sites | scales | {"delta": rng.dirichlet([3, 3, 3])}
 
 
@@ -48,11 +49,16 @@ def equation_9(p, universal, lambda2):
     return total
 
 
-def equations_1_to_3(p):
+def equations_1_to_3(p, form):
     theta, total = p["forward"] @ p["backward"], 0
     for x, has in zip(X, map(np.flatnonzero, PRESENT), strict=True):
         for j in has if len(has) > 1 else []:
             sources = has[has != j]
+            if form == "product":
+                means = [x[i == VIEW] @ theta[i == VIEW] for i in sources]
+                pooled = stats.norm(np.average(means, 0, p["delta"][sources]), 0.1 + p["graph_excess"][0, j])
+                total += pooled.logpdf(x)[j == VIEW].sum()
+                continue
             proposals = [
                 stats.norm(x[i == VIEW] @ theta[i == VIEW], 0.1 + p["graph_excess"][i, j]) for i in sources
             ]
@@ -75,18 +81,20 @@ def log_prior(p, dictionary):
 
 
 @pytest.mark.parametrize(
-    ("universal", "dictionary"),
-    [(False, True), (True, True), (False, False)],
-    ids=["gpmt", "gpmt-u", "gpmt-i"],
+    ("universal", "dictionary", "form"),
+    [(False, True, "product"), (False, True, "mixture"), (True, True, "product"), (False, False, "product")],
+    ids=["gpmt", "mixture", "gpmt-u", "gpmt-i"],
 )
-def test_the_negative_log_joint_is_equation_9_with_the_graph_and_the_priors(universal, dictionary):
+def test_the_negative_log_joint_is_equation_9_with_the_graph_and_the_priors(universal, dictionary, form):
     spec = GpmtSpec(
-        (Head("real"),) * 2, WIDTHS, WIDTHS, Z, "mixture", "sampled" if dictionary else None, universal
+        (Head("real"),) * 2, WIDTHS, WIDTHS, Z, form, "sampled" if dictionary else None, universal
     )
     joint, gaps = jax.jit(lambda p, data: log_density(gpmt, (spec, data), {}, p)[0]), []
-    for p in (point(seed, universal) for seed in range(4)):
+    for p in (point(seed, universal, form) for seed in range(4)):
         written = (
-            equation_9(p, universal, LAMBDA2 * dictionary) - equations_1_to_3(p) - log_prior(p, dictionary)
+            equation_9(p, universal, LAMBDA2 * dictionary)
+            - equations_1_to_3(p, form)
+            - log_prior(p, dictionary)
         )
         gaps.append(float(joint(p, DATA)) + written)
     assert np.ptp(gaps) < 2e-3

@@ -13,7 +13,7 @@ from pmtl_bayes.evaluation import evaluate
 pytestmark = pytest.mark.filterwarnings("ignore::pmtl_bayes.errors.FitWarning")
 OPTIONS = {
     "svi": {"preset": "gpmt", "latent_size": 8, "missingness": "informative"},
-    "map": {"preset": "gpmt-i", "latent_size": 8, "completion": "product", "basis": "kernel"},
+    "map": {"preset": "gpmt-i", "latent_size": 8, "completion": "mixture", "basis": "kernel"},
     "bgd": {"preset": "gpmt-u", "latent_size": 2},
     "nuts": {"preset": "gpmt", "latent_size": 2, "chains": 1, "draws": 50},
 }
