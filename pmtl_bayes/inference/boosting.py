@@ -4,6 +4,8 @@ Each fold's trees learn from the other folds, so every training row has a held-o
 output stops when that no longer improves. The fitted forest is the mean over folds.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pmtl_bayes.arrays import Array
@@ -11,15 +13,18 @@ from pmtl_bayes.inference.laplace import link_loss, link_terms
 from pmtl_bayes.models.trees import Forest, descend
 from pmtl_bayes.progress import track
 
-DEPTH = 4
 RATE = 0.2
 ROUNDS = 200
 PATIENCE = 10
 CATCH_UP = 3.0  # what is still to gain, at most, over the gain of the last `PATIENCE` rounds
-SAMPLE = 600  # rows that choose a tree's splits; all rows then set its leaves
 COLUMNS = 24  # candidates for one round's splits
 LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
-PRIOR = 2.0  # a leaf's prior precision
+
+
+class Growth(NamedTuple):
+    depth: int = 4
+    sample: int = 600  # rows that choose a tree's splits; all rows then set its leaves
+    prior: float = 2.0  # a leaf's prior precision
 
 
 def quantise(x: Array) -> tuple[Array, Array]:
@@ -37,12 +42,12 @@ def quantise(x: Array) -> tuple[Array, Array]:
 
 
 def grow(
-    levels: Array, candidates: Array, slope: Array, curvature: Array, rng: np.random.Generator
+    levels: Array, candidates: Array, slope: Array, curvature: Array, growth: Growth, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The splits (column, level) of a tree for each row of `slope` and `curvature`, both (trees, n)."""
     trees, width, merge = len(slope), len(candidates), LEVELS // BINS
     urgency = np.abs(slope) + curvature
-    chance = np.minimum(urgency * (SAMPLE / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
+    chance = np.minimum(urgency * (growth.sample / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
     picked = np.flatnonzero(rng.random(slope.shape[1], "float32") < chance)
     tree, row = np.divmod(picked, slope.shape[1])
     terms = (slope.take(picked) + 1j * curvature.take(picked)) / chance.take(picked)
@@ -51,7 +56,7 @@ def grow(
     cells = bins + np.arange(width) * BINS
     node, columns, cuts = tree, [], []
     below: Array = np.zeros(0)
-    for depth in range(DEPTH):
+    for depth in range(growth.depth):
         # Only right children are counted: a left child's histogram is its parent's less its sibling's.
         right = node % 2 == 1 if depth else slice(None)
         counted = np.zeros((trees << max(depth - 1, 0), width, BINS), np.complex64)
@@ -60,7 +65,7 @@ def grow(
         np.cumsum(counted, axis=2, out=counted)
         below = np.stack([below - counted, counted], axis=1).reshape(-1, width, BINS) if depth else counted
         above = below[..., -1:] - below
-        gain = below.real**2 / (below.imag + PRIOR) + above.real**2 / (above.imag + PRIOR)
+        gain = below.real**2 / (below.imag + growth.prior) + above.real**2 / (above.imag + growth.prior)
         column, cut = np.divmod(gain.reshape(len(gain), -1).argmax(1), BINS)
         node = 2 * node + (bins[np.arange(len(node)), column[node]] > cut[node])
         columns.append(candidates[column].reshape(trees, -1))
@@ -75,6 +80,7 @@ def boost(
     rival: Array,
     logistic: Array,
     fold: Array,
+    growth: Growth,
     rng: np.random.Generator,
     progress: bool = False,
 ) -> tuple[Forest, Array]:
@@ -84,7 +90,7 @@ def boost(
     slowly to catch up with `rival`, which is another model's held-out η, (n, C).
     """
     levels, thresholds = quantise(x)
-    (n, outputs), count, leaves = y.shape, fold.max() + 1, 2**DEPTH
+    (n, outputs), count, leaves = y.shape, fold.max() + 1, 2**growth.depth
     known = (~np.isnan(y.T)).astype("float32")
     y, start = np.nan_to_num(y.T), np.repeat(start[:, None], n, axis=1)
     slope, curvature = link_terms(start, y, logistic[:, None])
@@ -111,12 +117,12 @@ def boost(
         share = known[active, None] * taught
         slope, curvature = ((term * share).reshape(-1, n) for term in terms)
         candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
-        column, cut = grow(levels, candidates, slope, curvature, rng)
+        column, cut = grow(levels, candidates, slope, curvature, growth, rng)
         chosen = np.bincount(column.ravel(), minlength=len(use))[candidates] * offered / column.size
         use[candidates] = 0.7 * use[candidates] + 0.3 * (0.3 + chosen)  # useful columns are offered more
         leaf = descend(levels, column, cut.astype(np.uint8))
         sums = [np.bincount(leaf.ravel(), term.ravel(), len(slope) * leaves) for term in (slope, curvature)]
-        value = (RATE * (sums[0] / (sums[1] + PRIOR)).clip(-4, 4)).astype("float32")
+        value = (RATE * (sums[0] / (sums[1] + growth.prior)).clip(-4, 4)).astype("float32")
         eta += value.take(leaf).reshape(eta.shape)
         owner, value = np.repeat(active, count), value.reshape(-1, leaves) / count
         grown.append((column, thresholds[column, cut], value, owner, np.full_like(owner, round_)))

@@ -17,6 +17,7 @@ from pmtl_bayes.assembly import Completed
 from pmtl_bayes.models.bases import Projection, dense, filled
 from pmtl_bayes.models.gaussian import Gaussian
 from pmtl_bayes.models.graph import Completion, combine, renormalised
+from pmtl_bayes.models.kernel import Kernel
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Edge(Record):
     weights: Array
     intercept: Array
     variance: Array  # held-out, per code
+    kernel: Kernel | None = None  # for a curved edge
+    curved: Array | None = None  # the weights of its landmarks
+
+    def __call__(self, codes: Array) -> Array:
+        straight = codes @ self.weights + self.intercept
+        if self.kernel is None or self.curved is None:
+            return straight
+        return straight + self.kernel(codes) @ self.curved
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ class Node(Record):
     ) -> tuple[Array, Array, Array]:
         """The edges' mean and variance for some rows, and whether a row has any of their sources."""
         available = present[:, [edge.source for edge in self.edges]]
-        proposals = np.stack([filled(codes[e.source]) @ e.weights + e.intercept for e in self.edges])
+        proposals = np.stack([edge(filled(codes[edge.source])) for edge in self.edges])
         weights = renormalised(self.delta, available).T[..., None].astype(proposals.dtype)
         mean, variance = combine(
             proposals, np.stack([e.variance for e in self.edges])[:, None], weights, form

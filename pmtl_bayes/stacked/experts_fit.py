@@ -21,7 +21,7 @@ from pmtl_bayes.stacked.graph_fit import learn_graph
 from pmtl_bayes.stacked.kernel_expert import Learned, fit_kernel_expert
 from pmtl_bayes.stacked.outputs import Targets, as_outputs
 from pmtl_bayes.stacked.plan import Plan
-from pmtl_bayes.stacked.sampling import rehearsal
+from pmtl_bayes.stacked.rehearsal import drills, rehearsed, view_worth
 from pmtl_bayes.stacked.sharing import Sharing
 from pmtl_bayes.stacked.table_experts import affordable_hinges, fit_additive, fit_trees
 
@@ -79,24 +79,6 @@ def streamed_sums(
     return [{s: value for (expert, s), value in sums.items() if expert == e} for e in range(len(bases))]
 
 
-def rehearsed(
-    rows: Rows, scores: Array, targets: Targets, informative: bool, rng: np.random.Generator
-) -> tuple[list[Rows], list[Array]]:
-    """The rows and, where absence is ignorable, a copy with views hidden; and what the trees see of absence.
-
-    The trees may tell a view that was never recorded (-1) from one that was hidden (1), and every gap in a
-    new row is of the second kind. So what absence says in the training rows is not passed on.
-    """
-    if informative:
-        return [rows], [np.zeros((len(rows), 0), "float32")]
-    absence = -(~rows.present).astype("float32")
-    if len(rows.blocks) == 1:
-        return [rows], [absence]
-    worth = ((scores**2).sum(1) / (np.nansum(targets.deviations**2, 0) + 1e-9)).max(1).astype(float) + 1e-9
-    hidden = rehearsal(rows.present, worth + worth.mean() / 2, rng)
-    return [rows, rows.hide(hidden)], [absence, np.where(hidden, 1, absence)]
-
-
 def fit_views(
     rows: Rows, bases: list[Basis], targets: Targets, more: list[dict[int, Sums]] | None = None
 ) -> tuple[tuple[Regression, ...], Array]:
@@ -110,6 +92,13 @@ def fit_views(
         return learned.regression
 
     return tuple(each(fit_view, range(len(bases)))), scores
+
+
+def rough_scores(rows: Rows, targets: Targets, seeds: list[np.random.Generator]) -> Array:
+    """Of linear experts on some rows. They stand in while the views' own experts wait for their sums."""
+    some = np.arange(0, len(rows), 1 + len(rows) // 2000)
+    linear = [view_basis(rows.take(some), v, 0, None, seed) for v, seed in enumerate(seeds)]
+    return fit_views(rows.take(some), linear, targets.take(some))[1]
 
 
 def fit_across(opinions: list[Opinions], targets: Targets, rng: np.random.Generator) -> Learned:
@@ -133,16 +122,15 @@ def fit_experts(
     """The experts, and their opinions of each copy of the rows. `stream` adds to the kernel experts alone."""
     groups, seeds = targets.groups, rng.spawn(len(rows.blocks))
     size = 0 if settings.basis == "linear" else LANDMARKS
-    graph = learn_graph(rows, groups, settings.completion or "mixture", rng)
+    graph = learn_graph(rows, groups, settings.completion or "mixture", size > 0, rng)
     reader = Reader(graph, flagged_codes(graph, rows) if settings.informative else np.zeros(0, int))
     bases = each(lambda v: view_basis(rows, v, size, groups, seeds[v]), range(len(seeds)))
     if stream is None:
         views, scores = fit_views(rows, bases, targets)
-    else:  # The views' experts wait for their sums. Meanwhile linear ones tell what each view is worth.
-        some = np.arange(0, len(rows), 1 + len(rows) // 2000)
-        linear = [view_basis(rows.take(some), v, 0, None, seed) for v, seed in enumerate(seeds)]
-        scores = fit_views(rows.take(some), linear, targets.take(some))[1]
-    copies, absence = rehearsed(rows, scores, targets, settings.informative, rng)
+    worth = None
+    if not settings.informative:
+        worth = view_worth(scores if stream is None else rough_scores(rows, targets, seeds), targets)
+    copies, absence = rehearsed(rows, worth, rng)
     completed, tables = (list(part) for part in zip(*map(reader, copies), strict=True))
 
     additive = forest = relevance = more = None
@@ -150,7 +138,8 @@ def fit_experts(
     if plan.tall:
         additive, first = fit_additive(affordable_hinges(tables[0], targets), tables, targets)
         inputs = list(map(tree_inputs, tables, absence))
-        forest, second = fit_trees(inputs, first, targets, rng, settings.progress)
+        further = drills(tables[0], graph.spans, absence[0], worth)
+        forest, second = fit_trees(inputs, first, further, targets, rng, settings.progress)
         linked, relevance, size = [first, second], additive.relevance(tables[0]), size * 5 // 8
     scales = np.concatenate([code_scales(graph, rows, relevance), np.full(len(reader.flagged), 0.5)])
     basis = Basis.learn(completed[0], scales.astype("float32"), size, groups, rng)

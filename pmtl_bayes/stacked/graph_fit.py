@@ -4,21 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse, special
-from scipy.optimize import minimize
 
 from pmtl_bayes.arrays import Array, Block, Rows
-from pmtl_bayes.inference.conjugate import Exact
 from pmtl_bayes.models.bases import Projection, dense, filled
 from pmtl_bayes.models.gaussian import Gaussian
-from pmtl_bayes.models.graph import Completion, renormalised
+from pmtl_bayes.models.graph import Completion
 from pmtl_bayes.parallel import each
-from pmtl_bayes.stacked.completion import Edge, Graph, Node
+from pmtl_bayes.stacked.completion import Graph, Node
+from pmtl_bayes.stacked.edges import Source, learn_edges
 from pmtl_bayes.stacked.sampling import folds, subsample
 
 CODES = 1024  # over all views
 JOINT_CODES = 384  # of them, in the joint Gaussian
 NARROW = 64  # a dense view up to this wide keeps its columns
-SOURCES = 5  # single views that may propose one destination
 ROWS = 4000  # rows that the graph is learned from
 LEVEL = 0.9  # intervals are calibrated at this probability
 TRIALS = 2000  # held-out rows, each with one view hidden, that set the blends and the widths
@@ -56,49 +54,6 @@ def learn_nodes(rows: Rows, rng: np.random.Generator) -> list[Node]:
         rows.blocks, rows.present.T, joint.tolist(), ranks.tolist(), rng.spawn(len(widths)), strict=True
     )
     return each(lambda view: learn_node(*view), views)
-
-
-def fit_delta(errors: Array, available: Array) -> Array:
-    """The δ of least squared error: the mode of the graph's product form under one shared noise.
-
-    `errors` holds each source's held-out error, (n, sources, codes).
-    """
-    products = (errors @ errors.mT).astype(float)
-    products /= np.trace(products, axis1=1, axis2=2).sum() / available.sum() + 1e-12
-
-    def objective(logits: Array) -> tuple[float, Array]:
-        weights = renormalised(np.exp(logits), available)
-        pull = np.einsum("nst,nt->ns", products, weights)
-        loss = (weights * pull).sum(1, keepdims=True)
-        return loss.sum() + 0.1 * logits @ logits, 2 * (weights * (pull - loss)).sum(0) + 0.2 * logits
-
-    count = available.shape[1]
-    found = minimize(objective, np.zeros(count), jac=True, bounds=[(-9, 9)] * count, options={"maxiter": 12})
-    return renormalised(np.exp(found.x), np.ones(count))
-
-
-def learn_edges(
-    v: int, node: Node, explained: Array, codes: list[Array], present: Array, groups: Array | None
-) -> tuple[Node, Array]:
-    """A destination's edges, from its best sources, and their held-out proposal (NaN where there is none)."""
-    shared = (present & present[:, [v]]).sum(0)
-    sources = [s for s in np.argsort(explained)[::-1].tolist() if s != v and shared[s] >= 8][:SOURCES]
-    proposal = np.full(codes[v].shape, np.nan, "float32")
-    if not sources:
-        return node, proposal
-    edges, truth = [], filled(codes[v])
-    errors = np.zeros((len(present), len(sources), node.codes), "float32")
-    available = present[:, sources] & present[:, [v]]
-    for i, (source, both) in enumerate(zip(sources, available.T, strict=True)):
-        exact = Exact.of(filled(codes[source][both]), truth[both], None if groups is None else groups[both])
-        ridge = exact.choose_ridge(np.zeros(node.codes, int))
-        errors[both, i] = exact.held_out(ridge) - truth[both]
-        edges.append(Edge(source, *exact.weights(ridge), (errors[both, i] ** 2).mean(0) + 1e-8))
-    reached = available.any(1)
-    errors, available = errors[reached], available[reached]
-    delta = fit_delta(errors, available)
-    proposal[reached] = truth[reached] + np.einsum("ns,nsd->nd", renormalised(delta, available), errors)
-    return replace(node, edges=tuple(edges), delta=delta), proposal
 
 
 def explained_variance(graph: Graph) -> Array:
@@ -148,8 +103,10 @@ def widths(misses: Array) -> Array | float:
     return (quantile / special.ndtri(0.5 + LEVEL / 2)).clip(0.2, 5).astype("float32")
 
 
-def learn_graph(rows: Rows, groups: Array | None, form: Completion, rng: np.random.Generator) -> Graph:
-    """Fit the graph on a bounded sample of the rows."""
+def learn_graph(
+    rows: Rows, groups: Array | None, form: Completion, curved: bool, rng: np.random.Generator
+) -> Graph:
+    """Fit the graph on a bounded sample of the rows. Unless `curved`, every edge is linear."""
     sample = subsample(len(rows), ROWS, groups, rng)
     rows, groups = rows.take(sample), None if groups is None else groups[sample]
     graph = Graph(tuple(learn_nodes(rows, rng)), Gaussian(np.zeros(0), np.zeros((0, 0))), form)
@@ -157,7 +114,11 @@ def learn_graph(rows: Rows, groups: Array | None, form: Completion, rng: np.rand
     leading, held = graph.leading(codes), folds(len(rows), 5, groups, rng) == 4
     graph = replace(graph, gaussian=Gaussian.learn(leading[~held], steps=2))
     explained, views = explained_variance(graph), range(len(codes))
-    learned = each(lambda v: learn_edges(v, graph.nodes[v], explained[v], codes, rows.present, groups), views)
+    seeds = rng.spawn(len(codes))
+    sources = each(lambda v: Source.of(codes[v], rows.present[:, v], curved, groups, seeds[v]), views)
+    learned = each(
+        lambda v: learn_edges(v, graph.nodes[v], explained[v], sources, rows.present, groups), views
+    )
     nodes, proposals = zip(*learned, strict=True)
     graph = replace(graph, nodes=nodes)
     if rows.present[held].any():

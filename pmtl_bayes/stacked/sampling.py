@@ -35,15 +35,3 @@ def design_effect(values: Array, groups: Array | None) -> float:
         return 1.0
     centred = values - values.mean(dtype=float)
     return float(np.clip((np.bincount(groups, centred) ** 2).sum() / (centred @ centred + 1e-30), 1, 10))
-
-
-def rehearsal(present: Array, worth: Array, rng: np.random.Generator) -> Array:
-    """Views to hide in a second copy of each training row, so that the fit meets the gaps of later rows.
-
-    Each row loses one view, a valuable one more often. A quarter also lose a random share of their views,
-    and a quarter those that another row lacks. No choice looks at the row, so a hidden view says nothing.
-    """
-    n, m = present.shape
-    one = rng.choice(m, (n, 1), p=worth / worth.sum()) == np.arange(m)
-    more, share = rng.integers(4, size=(n, 1)), rng.random((n, m)) < rng.random((n, 1))
-    return one | (more == 0) & share | (more == 1) & ~present[rng.permutation(n)]

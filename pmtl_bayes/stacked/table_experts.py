@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Record
-from pmtl_bayes.inference.boosting import boost
+from pmtl_bayes.inference.boosting import Growth, boost
 from pmtl_bayes.inference.conjugate import mean_shift
-from pmtl_bayes.inference.laplace import fit_mode
+from pmtl_bayes.inference.laplace import fit_mode, link_loss
 from pmtl_bayes.models.bases import KNOTS, Hinges
 from pmtl_bayes.models.trees import Forest
 from pmtl_bayes.parallel import each
@@ -16,6 +16,8 @@ from pmtl_bayes.stacked.outputs import Targets
 from pmtl_bayes.stacked.sampling import folds
 
 FOLDS = 4
+DEEP = Growth(depth=6, sample=2000, prior=6.0)
+AHEAD, CLEAR = 0.1, 20  # the least lead that calls for deep trees: a share of what trees explain, and nats
 MOST_OUTPUTS = 24
 WORK = 4e10  # rows times outputs times the square of the additive model's features
 
@@ -96,12 +98,32 @@ def fit_additive(hinges: Hinges, copies: list[Flat], targets: Targets) -> tuple[
 
 
 def fit_trees(
-    copies: list[Array], additive: list[Array], targets: Targets, rng: np.random.Generator, progress: bool
+    copies: list[Array],
+    additive: list[Array],
+    drills: list[Array],
+    targets: Targets,
+    rng: np.random.Generator,
+    progress: bool,
 ) -> tuple[Forest, list[Array]]:
-    """Boost on all copies of the rows at once, a row's copies in one fold, and predict each held out."""
-    count, scale = len(copies), targets.scale
-    fold = np.tile(folds(len(copies[0]), FOLDS, targets.groups, rng), count)
-    y = np.tile(link_outputs(targets), (count, 1))
-    x, rival = np.vstack(copies), np.vstack(additive) + scale.log_odds
-    forest, added = boost(x, y, scale.log_odds, rival, scale.logistic, fold, rng, progress)
-    return forest, np.split(added, count)
+    """Boost on all copies of the rows at once, a row's copies in one fold, and predict each held out.
+
+    Where trees are far ahead of the additive model, no other expert makes up for what they do badly without
+    a view. They are then grown again, deeper, and also on the further copies in `drills`.
+    """
+    scale, y, fold = targets.scale, link_outputs(targets), folds(len(copies[0]), FOLDS, targets.groups, rng)
+
+    def grown(more: list[Array], growth: Growth) -> tuple[Forest, list[Array]]:
+        count, rival = len(copies) + len(more), np.vstack(additive + additive[-1:] * len(more))
+        rows = np.vstack(copies + more), np.tile(y, (count, 1))
+        links = scale.log_odds, rival + scale.log_odds, scale.logistic
+        forest, added = boost(*rows, *links, np.tile(fold, count), growth, rng, progress)
+        return forest, np.split(added, count)[: len(copies)]
+
+    def loss(scores: Array) -> Array:
+        return np.nansum(link_loss(scores + scale.log_odds, y, scale.logistic), 0, dtype=float)
+
+    forest, held_out = grown([], Growth())
+    lead, explained = (loss(scores) - loss(held_out[0]) for scores in (additive[0], 0 * y))
+    if drills and (lead > np.maximum(AHEAD * explained, CLEAR)).any():
+        return grown(drills, DEEP)
+    return forest, held_out

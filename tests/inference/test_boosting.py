@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.special import expit
 
-from pmtl_bayes.inference.boosting import boost, quantise
+from pmtl_bayes.inference.boosting import Growth, boost, quantise
 from pmtl_bayes.models.trees import Forest
 
 LOGISTIC = np.array([True, False])
@@ -14,7 +14,7 @@ def truth(x):
 
 def boosted(x, y, rival):
     fold = np.arange(len(x)) % 4
-    return boost(x, y, np.zeros(2, "float32"), rival, LOGISTIC, fold, np.random.default_rng(0))
+    return boost(x, y, np.zeros(2, "float32"), rival, LOGISTIC, fold, Growth(), np.random.default_rng(0))
 
 
 def simulate(n=2000):
