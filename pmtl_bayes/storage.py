@@ -19,7 +19,7 @@ from pmtl_bayes.atomic import atomic_path
 from pmtl_bayes.errors import InputError
 
 MAGIC = "pmtl-bayes model"
-FORMAT = 1
+FORMAT = 2  # 2 adds the kernels of curved edges, so a file of format 1 is read as it is
 MANIFEST = "manifest.json"
 
 _SCALARS = (str, int, float, bool, type(None))

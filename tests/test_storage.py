@@ -86,8 +86,8 @@ def test_foreign_files_are_refused(path):
 
 
 def test_newer_files_are_refused(path):
-    forge(path, None, format=2)
-    with pytest.raises(InputError, match="format 2.*upgrade"):
+    forge(path, None, format=storage.FORMAT + 1)
+    with pytest.raises(InputError, match=f"format {storage.FORMAT + 1}.*upgrade"):
         storage.load(path)
     forge(path, {"record": ["Stranger", {"value": 1}]})
     with pytest.raises(InputError, match="'Stranger'.*upgrade"):
