@@ -114,7 +114,7 @@ def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **op
     problem = replace(problem, start=problem.start._replace(values=values, spreads=spreads))
     density, (data,) = problem.frame([joined(problem.batches)._replace(anchor=axes.T)], stride=10)
     options = {
-        "draws": settings.draws or 500,
+        "draws": settings.draws or (1000 if density.size <= NUTS_PARAMETERS // 4 else 500),
         "chains": settings.chains,
         "progress": settings.progress,
         "acceptance": 0.8,
