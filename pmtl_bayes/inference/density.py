@@ -104,7 +104,8 @@ class Density:
             jacobians.append(transform.log_abs_det_jacobian(free[site["name"]], value).sum())
             return value
 
-        with numpyro.validation_enabled(False):
+        # Recent GPUs would multiply matrices to three digits, too few for a line search or for NUTS.
+        with numpyro.validation_enabled(False), jax.default_matmul_precision("highest"):
             model = handlers.substitute(self.model, substitute_fn=constrained)
             joint, trace = log_density(model, (self.spec, data), {}, {})
         return joint, sum(jacobians), trace

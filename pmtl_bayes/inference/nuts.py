@@ -107,7 +107,8 @@ def fit_nuts(
     log_step, on_device, legs = np.log(0.5 * density.size**-0.25), placed(metric), []
     # Traced here, once: NumPyro's handlers are not safe in threads.
     example = (start, *evaluate(start)), np.zeros(4, real), np.uint32(0)
-    advance = _leg.lower(density, max_depth, data, on_device, *example).compile()
+    with jax.default_matmul_precision("highest"):  # for the metric, as in `Density.run`
+        advance = _leg.lower(density, max_depth, data, on_device, *example).compile()
     precise = jax.config.jax_enable_x64
 
     def run(chain: Any, tuning: Array, seed: np.uint32) -> dict[str, Array]:
