@@ -12,6 +12,7 @@ from pmtl_bayes.assembly import Predictor
 from pmtl_bayes.models.likelihoods import Discrete, Family, Numeric, families
 from pmtl_bayes.stacked.sampling import design_effect
 
+STEPS = 32
 HALVINGS = 6
 GRID = np.linspace(0, 1, 2**HALVINGS + 1)  # where a numeric target's distribution function is recalibrated
 TRUSTS = np.geomspace(2, 2e4, 9)[:, None, None]  # labels' worth of belief that a halving is even
@@ -26,6 +27,16 @@ def polya_tree(counts: Array) -> Array:
         split = np.tensordot(softmax(evidence), halves / halves.sum(-1, keepdims=True), 1)
         shares = (shares[:, None] * split).ravel()
     return shares
+
+
+def count_quantiles(member: Any, levels: Array) -> Array:
+    """`member.ppf` of (draws, n) levels. Small counts are quicker to find by stepping along the rows' F."""
+    found, steps = np.zeros(levels.shape), min(len(levels) // 2, STEPS)
+    for count in range(steps):
+        found += levels > member.cdf(count)
+    draw, row = np.nonzero(found == steps)
+    found[draw, row] = member.dist.ppf(levels[draw, row], *(each[row] for each in member.args))
+    return found
 
 
 def summaries(family: Family, predictor: Predictor) -> Array:
@@ -105,9 +116,10 @@ class Forecast(Record):
         upper = np.where(y >= self.heads[t].cap, 1, member.cdf(y))
         return (member.cdf(y - 1) if self.heads[t].kind == "count" else upper), upper
 
-    def _quantile(self, t: int, member: Any, level: Array | float) -> Array:
-        level = np.interp(level, self.warps.get(t, GRID), GRID)
-        return np.minimum(member.ppf(np.clip(level, 1e-12, 1 - 1e-12)), self.heads[t].cap)
+    def _quantile(self, t: int, member: Any, level: Array) -> Array:
+        level = np.interp(level, self.warps.get(t, GRID), GRID).clip(1e-12, 1 - 1e-12)
+        many = self.heads[t].kind == "count" and level.ndim == 2 and level.shape[1] > 1
+        return np.minimum(count_quantiles(member, level) if many else member.ppf(level), self.heads[t].cap)
 
     def recalibrated(self, labels: Array, groups: Array | None = None) -> "Forecast":
         """With the warps that these labels, which the forecast has not seen, call for."""

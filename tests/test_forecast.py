@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 
 from pmtl_bayes.arrays import Head
-from pmtl_bayes.forecast import GRID, Forecast
+from pmtl_bayes.forecast import GRID, Forecast, count_quantiles
 from pmtl_bayes.stacked.sampling import design_effect
 
 REAL, COUNT = Head("real"), Head("count", cap=20)
@@ -46,6 +46,13 @@ def test_a_capped_count_sums_to_one_and_its_interval_is_short():
     np.testing.assert_allclose(mass, [*truth.pmf(range(20)), truth.sf(19)], atol=0.015)
     lower, upper = forecast(1).intervals(0.9)
     assert lower[0][0] == 0 and abs(upper[0][0] - truth.ppf(0.9)) <= 1
+
+
+@pytest.mark.parametrize("draws", [1, 5, 200])
+def test_the_quantiles_of_counts_are_scipys(draws):
+    rng = np.random.default_rng(0)
+    member, levels = stats.nbinom(rng.lognormal(0, 1, 50), rng.uniform(0.01, 1, 50)), rng.random((draws, 50))
+    np.testing.assert_array_equal(count_quantiles(member, levels), member.ppf(levels))
 
 
 @pytest.mark.parametrize("correlation", [0, 0.5, 1])

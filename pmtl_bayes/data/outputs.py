@@ -36,7 +36,7 @@ def predict(schema: Schema, X: Any, values: ByTarget) -> pd.DataFrame:
         else:
             columns[t] = _units(target, values[t], applies[:, t])
     frame = pd.DataFrame(columns, index)
-    frame.columns = pd.Index(schema.target_names)
+    frame.columns = schema.target_columns.copy()
     return frame
 
 

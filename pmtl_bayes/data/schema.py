@@ -111,6 +111,10 @@ class Schema(Record):
         return np.array([target.scale for target in self.targets])
 
     @cached_property
+    def target_columns(self) -> pd.Index:
+        return pd.Index(self.target_names)
+
+    @cached_property
     def class_columns(self) -> pd.MultiIndex:
         """(target, class) for the discrete targets."""
         discrete = [target for target in self.targets if target.classes]

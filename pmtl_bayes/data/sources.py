@@ -1,7 +1,7 @@
 """One table as the user holds it, read as numbers or as levels."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -123,7 +123,9 @@ def as_source(original: Any, what: str, *, column: bool = False) -> Source:
         frame = data if data.ndim == 2 else data.to_frame()
         names = frame.columns.tolist() if named else [0]
         ids = None if is_polars(original) else frame.index
-        source = Source(original, _sparse_or_same(frame), names, named, ids)
+        source = Source(original, frame, names, named, ids)
+        if names and all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in source.dtypes):
+            source = replace(source, data=sparse.csr_array(frame.sparse.to_coo()))
     else:
         matrix = _matrix(data, what, column)
         source = Source(original, matrix, list(range(matrix.shape[1])), False, None)
@@ -148,13 +150,6 @@ def _from_polars(data: Any) -> pd.DataFrame | pd.Series:
         return _from_polars(data.to_frame()).iloc[:, 0]
     wanted = {c.name: nullable.get(str(c.dtype)[:3]) for c in data.get_columns() if c.null_count()}
     return data.to_pandas().astype({name: dtype for name, dtype in wanted.items() if dtype})
-
-
-def _sparse_or_same(frame: pd.DataFrame) -> pd.DataFrame | sparse.csr_array:
-    dtypes = frame.dtypes.tolist()
-    if dtypes and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
-        return sparse.csr_array(frame.sparse.to_coo())
-    return frame
 
 
 def _matrix(data: Any, what: str, column: bool) -> Any:
