@@ -14,7 +14,7 @@ from pmtl_bayes.inference.sharded import own_share, require_agreement
 from pmtl_bayes.mapping import Mappings
 from pmtl_bayes.models.likelihoods import owners
 from pmtl_bayes.ordering import canonical_order, renumbered, row_hashes
-from pmtl_bayes.parallel import each
+from pmtl_bayes.parallel import each, serial_blas
 from pmtl_bayes.progress import Counted
 from pmtl_bayes.published import fit_published
 from pmtl_bayes.stacked.experts import Opinions
@@ -76,6 +76,7 @@ class Fitted(Record):
             part[~rows.present.any(1)] = base
         return replace(found, warps=self.base.warps)
 
+    @serial_blas()
     def by_batch[R](self, function: Callable[[Rows], R], rows: Rows, copies: int = 1) -> list[R]:
         width = sum(block.shape[1] for block in rows.blocks) + len(owners(self.heads))
         return [function(rows.take(part)) for part in batches(len(rows), copies * width // 4 + 1)]

@@ -1,14 +1,21 @@
-"""Independent pieces of NumPy work, on all cores."""
+"""Independent pieces of NumPy work, on all cores, with BLAS on one thread in each.
+
+NumPy and SciPy each bring a pool of BLAS threads that spin while they wait. Work that alternates between the
+two, as a fit does, takes twice as long on two cores as on one.
+"""
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from types import SimpleNamespace
 
 from threadpoolctl import ThreadpoolController
 
 _state = threading.local()
+_shared = SimpleNamespace(lock=threading.Lock(), users=0, cores=1, limit=None)
 
 
 @cache
@@ -16,18 +23,31 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def each[A, R](function: Callable[[A], R], items: Iterable[A]) -> list[R]:
-    """Map in threads, as many as BLAS may use, which then share them.
+@contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and give the number that it had. The last caller to leave restores that."""
+    with _shared.lock:
+        if not _shared.users:
+            threads = (library["num_threads"] for library in _libraries().info())
+            _shared.cores = min(threads, default=os.cpu_count() or 1)
+            _shared.limit = _libraries().limit(limits=1)
+        _shared.users += 1
+    try:
+        yield _shared.cores
+    finally:
+        with _shared.lock:
+            _shared.users -= 1
+            if not _shared.users:
+                _shared.limit.restore_original_limits()
 
-    Factorisations and elementwise work gain little from a threaded BLAS, and much from running side by side.
-    """
+
+def each[A, R](function: Callable[[A], R], items: Iterable[A]) -> list[R]:
+    """Map in as many threads as BLAS was allowed."""
     items = list(items)
-    if len(items) < 2 or getattr(_state, "inside", False):
-        return [function(item) for item in items]
-    cores = min((library["num_threads"] for library in _libraries().info()), default=os.cpu_count() or 1)
-    workers = min(cores, len(items))
-    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_state, "inside", True))
-    with _libraries().limit(limits=cores // workers):
+    with serial_blas() as cores:
+        if min(cores, len(items)) < 2 or getattr(_state, "inside", False):
+            return [function(item) for item in items]
+        pool = ThreadPoolExecutor(cores, initializer=setattr, initargs=(_state, "inside", True))
         try:
             return list(pool.map(function, items))
         finally:

@@ -1,5 +1,6 @@
 """Sums over rows that are split between devices, and between the processes of `jax.distributed`."""
 
+import threading
 from collections.abc import Hashable, Iterable
 
 import jax
@@ -13,24 +14,26 @@ from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.conjugate import Sums
 
 ROWS = 1024  # per device and call: one shape, so one compilation for each width
+_DEVICES = threading.Lock()  # two threads could reach the devices in different orders, and wait for ever
 
 
 @jax.jit
-def _products(features: Tensor, both: Tensor) -> Tensor:
-    return jnp.matmul(features.T, both, precision="highest")
+def _products(features: Tensor, other: Tensor) -> Tensor:
+    return jnp.matmul(features.T, other, precision="highest")
 
 
-def products(features: Array, both: Array) -> Array:
-    """featuresᵀ both, with the rows sharded over this process's devices."""
+def products(features: Array, other: Array) -> Array:
+    """featuresᵀ other, with the rows sharded over this process's devices."""
     devices = jax.local_devices()
     if len(devices) == 1 and devices[0].platform == "cpu":
-        return (features.T @ both).astype(float)  # the same product, with nothing to copy or compile
+        return (features.T @ other).astype(float)  # the same product, with nothing to copy or compile
     sharding, step = NamedSharding(Mesh(devices, ("rows",)), PartitionSpec("rows")), ROWS * len(devices)
-    total = np.zeros((features.shape[1], both.shape[1]))
+    total = np.zeros((features.shape[1], other.shape[1]))
     for start in range(0, len(features), step):
-        parts = [x[start : start + step] for x in (features, both)]
+        parts = [x[start : start + step] for x in (features, other)]
         padded = [np.pad(x, ((0, step - len(x)), (0, 0))) for x in parts]
-        total += np.asarray(_products(*jax.device_put(padded, sharding)))
+        with _DEVICES:
+            total += np.asarray(_products(*jax.device_put(padded, sharding)))
     return total
 
 
@@ -58,10 +61,15 @@ def require_agreement(own: Array, advice: str) -> None:
         raise FitError(f"the processes of the fit disagree; {advice}")
 
 
-def accumulate[K: Hashable](pieces: Iterable[tuple[K, Array, Array]]) -> dict[K, Sums]:
-    """Add up (key, features, outputs) by key, here and then over all processes, which must share the keys."""
+def sums_of(features: Array, outputs: Array) -> Array:
+    """The two parts of some rows' `Sums`, side by side."""
+    features = np.hstack([features, np.ones((len(features), 1), features.dtype)])
+    return np.hstack([products(features, features), products(features, outputs)])
+
+
+def accumulate[K: Hashable](pieces: Iterable[tuple[K, Array]]) -> dict[K, Sums]:
+    """Add up `sums_of` by key, here and then over all processes, which must share the keys."""
     totals: dict[K, Array] = {}
-    for key, features, outputs in pieces:
-        both = np.hstack([features, np.ones((len(features), 1), features.dtype), outputs])
-        totals[key] = totals.get(key, 0) + products(both[:, : features.shape[1] + 1], both)
+    for key, piece in pieces:
+        totals[key] = totals.get(key, 0) + piece
     return {key: Sums(*np.hsplit(gathered(total).sum(0), [len(total)])) for key, total in totals.items()}

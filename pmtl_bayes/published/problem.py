@@ -13,6 +13,7 @@ from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.standardised import Framed, Standardised
 from pmtl_bayes.models.dictionary import label_codes, nearest
 from pmtl_bayes.models.gpmt import Batch, GpmtSpec, gpmt
+from pmtl_bayes.parallel import serial_blas
 from pmtl_bayes.published.coding import ViewCoder, encode, learn_coders
 from pmtl_bayes.published.start import Start, spectral_start
 
@@ -51,6 +52,7 @@ class Problem:
     start: Start
 
     @classmethod
+    @serial_blas()
     def of(
         cls,
         rows: Rows,

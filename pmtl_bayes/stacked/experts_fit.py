@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +10,7 @@ from scipy import sparse
 from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.inference.conjugate import Sums
-from pmtl_bayes.inference.sharded import accumulate
+from pmtl_bayes.inference.sharded import accumulate, sums_of
 from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.parallel import each
@@ -27,6 +28,7 @@ from pmtl_bayes.stacked.table_experts import affordable_hinges, fit_additive, fi
 
 LANDMARKS = 512
 ACROSS_LANDMARKS = 160
+PART_ROWS = 2048  # of a streamed batch, for one thread
 
 type Stream = Iterable[tuple[Rows, Array]]  # further training rows and their labels, a batch at a time
 
@@ -64,16 +66,23 @@ def streamed_sums(
 ) -> list[dict[int, Sums]]:
     """The sums of the further rows for each view's expert, and last for the completed row's, by label set."""
 
-    def pieces() -> Iterator[tuple[tuple[int, int], Array, Array]]:
+    def add_up(part: tuple[Rows, Array]) -> list[tuple[tuple[int, int], Array]]:
+        (rows, labels), found = part, []
+        batch = replace(targets, outputs=as_outputs(labels, targets.scale.heads), groups=None)
+        inputs = [(filled(x[has]), has) for x, has in zip(rows.blocks, rows.present.T, strict=True)]
+        inputs.append((reader(rows)[0], np.ones(len(rows), bool)))
+        for e, (x, has) in enumerate(inputs):
+            features, own = bases[e](x), batch.take(has)
+            for s in range(targets.sets.max() + 1):
+                labelled, _, y = own.label_set(s)
+                found.append(((e, s), sums_of(features[labelled], y)))
+        return found
+
+    def pieces() -> Iterator[tuple[tuple[int, int], Array]]:
         for rows, labels in track(stream, "rows", progress):
-            batch = replace(targets, outputs=as_outputs(labels, targets.scale.heads), groups=None)
-            inputs = [(filled(x[has]), has) for x, has in zip(rows.blocks, rows.present.T, strict=True)]
-            inputs.append((reader(rows)[0], np.ones(len(rows), bool)))
-            for e, (x, has) in enumerate(inputs):
-                features, own = bases[e](x), batch.take(has)
-                for s in range(targets.sets.max() + 1):
-                    labelled, _, y = own.label_set(s)
-                    yield (e, s), features[labelled], y
+            # Like gaps go together, since the graph factorises a matrix for each pattern in a part.
+            parts = np.array_split(np.lexsort(rows.present.T), -(-len(rows) // PART_ROWS))
+            yield from chain(*each(add_up, [(rows.take(part), labels[part]) for part in parts]))
 
     sums = accumulate(pieces())
     return [{s: value for (expert, s), value in sums.items() if expert == e} for e in range(len(bases))]

@@ -98,7 +98,7 @@ def test_every_label_is_used_exactly_once(clinic, table, tmp_path, monkeypatch, 
 def test_the_further_rows_reach_the_experts(streamed, clinic, path, answers, monkeypatch):
     accumulate = experts_fit.accumulate
     monkeypatch.setattr(
-        experts_fit, "accumulate", lambda rows: accumulate((k, x[:0], y[:0]) for k, x, y in rows)
+        experts_fit, "accumulate", lambda rows: accumulate((key, 0 * sums) for key, sums in rows)
     )
     core_alone = clinic.make().fit_parquet(path)
     X, y = clinic.patients(3000, seed=9)
