@@ -3,30 +3,42 @@
     uv run --group benchmarks python benchmarks/speed.py FOLDER
 
 Each fit and prediction runs in a fresh process. The clock starts once the data are in memory, so it includes
-importing the tool, and compilation.
+importing the tool, and compilation. "Once imported" takes the imports off both sides.
 """
 
 import tempfile
 import time
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import board
 import numpy as np
 import pandas as pd
 from harness import apart, geometric_mean, parser, peak_gb, run_parts, table
 
+LIBRARIES = {"lightgbm": "lightgbm", "mofa": "mofapy2.run.entry_point"}
+
+
+class Run(NamedTuple):
+    seconds: float
+    once_imported: float
+    loss: float
+    peak: float
+
 
 def timed(tool, name, seed, folder):
     case = board.survey() if name == "survey" else board.load(name, seed, folder)
     start = time.perf_counter()
     if tool in ("informative", "ignorable"):
-        predictions = board.product(case, missingness=tool)
+        import_module("pmtl_bayes.estimator")
+        run = partial(board.product, missingness=tool)
     else:
-        import peers
-
-        predictions = peers.PEERS[tool](case)
-    return time.perf_counter() - start, board.score(case, *predictions)["log_loss"], peak_gb()
+        import_module(LIBRARIES.get(tool, "sklearn"))
+        run = import_module("peers").PEERS[tool]
+    imported, predictions, end = time.perf_counter(), run(case), time.perf_counter()
+    return Run(end - start, end - imported, board.score(case, *predictions)["log_loss"], peak_gb())
 
 
 @cache
@@ -39,11 +51,15 @@ def beside(peer, args):
     known = pd.read_csv(board.HERE / "peers.csv").dropna(subset="log_loss")
 
     def row(name):
-        (ours, loss, _), (theirs, their_loss, _) = (
-            measured(tool, name, args.seed, args.folder) for tool in ("informative", peer)
-        )
-        times = {"our s": ours, "their s": theirs, "times as fast": theirs / ours}
-        return {"set": name} | times | {"log loss over theirs": loss / their_loss}
+        ours, theirs = (measured(tool, name, args.seed, args.folder) for tool in ("informative", peer))
+        return {
+            "set": name,
+            "our s": ours.seconds,
+            "their s": theirs.seconds,
+            "times as fast": theirs.seconds / ours.seconds,
+            "once imported": theirs.once_imported / ours.once_imported,
+            "log loss over theirs": ours.loss / theirs.loss,
+        }
 
     found = table(row(name) for name in known["set"][known["peer"] == peer] if name in args.sets)
     print("\ngeometric means:", *(f"{c} {geometric_mean(found[c]):.3f};" for c in found.columns[1:]))
@@ -62,7 +78,7 @@ def mofa(args):
 def survey(args):
     """The paper's largest size, simulated, against logistic regression."""
     runs = ((tool, measured(tool, "survey", 0, None)) for tool in ("logistic", "informative", "ignorable"))
-    table({"tool": tool, "s": s, "log loss": loss, "peak GB": peak} for tool, (s, loss, peak) in runs)
+    table({"tool": tool, "s": run.seconds, "log loss": run.loss, "peak GB": run.peak} for tool, run in runs)
 
 
 def refit(args):
@@ -86,8 +102,11 @@ def refit(args):
 
 
 def one_row(args):
-    """Median milliseconds to predict every target of one row, given as a DataFrame."""
-    import lightgbm as lgb
+    """Median milliseconds to predict every target of one row, given as a DataFrame.
+
+    The peer's models are those whose loss the board has: for each target, five boosters that are averaged.
+    """
+    import peers
 
     from pmtl_bayes import PartialMultiTask
 
@@ -105,13 +124,14 @@ def one_row(args):
             path = Path(folder) / "model.pmtl"
             PartialMultiTask(case.views, case.targets).fit(case.X_train, case.y_train).save(path)
             model = PartialMultiTask.load(path)
-        X = pd.concat([case.X_train, case.X_test])
-        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-        known = (case.y_train[target].dropna() for target in case.targets)
-        options = {"num_leaves": 8, "verbose": -1}
-        boosters = [lgb.train(options, lgb.Dataset(X.loc[y.index], y.astype(float)), 200) for y in known]
-        theirs = median(lambda one: [booster.predict(one) for booster in boosters], X.loc[case.X_test.index])
-        return {"set": name, "ours": median(model.predict, case.X_test), "a booster per target": theirs}
+        X, found = peers.boosters(case)
+        rows, models = X.iloc[len(case.X_train) :], [cv for _, cv in found]
+        return {
+            "set": name,
+            "ours": median(model.predict, case.X_test),
+            "the peer's models": median(lambda one: [cv.predict(one) for cv in models], rows),
+            "one booster a target": median(lambda one: [cv.boosters[0].predict(one) for cv in models], rows),
+        }
 
     table(map(row, ("thyroid", "myocardial", "physionet2012", "nhanes2017")))
 

@@ -69,18 +69,19 @@ def probabilities(args):
     with the entropy, and is positive where the model is overconfident.
     """
 
-    def row(name, **options):
-        (case, model), found = fitted(name, args.seed, args.folder, **options), []
+    def statistics(case, model):
         proba = model.predict_proba(case.X_test)
         for target in proba.columns.unique(0):
             for labels in groups(case, target):
                 p = proba[target].loc[labels.index].to_numpy().clip(1e-9)
                 hit = labels.to_numpy(object)[:, None] == proba[target].columns.to_numpy(object)
-                statistics = np.arange(p.shape[1]) == p.mean(0).argmax(), -np.log(p)
-                for s in statistics:
+                for s in (np.arange(p.shape[1]) == p.mean(0).argmax(), -np.log(p)):
                     spread = ((p * s**2).sum(1) - (p * s).sum(1) ** 2).sum()
-                    found.append(((hit - p) * s).sum() / np.sqrt(spread + 1e-12))
-        z = np.reshape(found, (-1, 2))
+                    yield ((hit - p) * s).sum() / np.sqrt(spread + 1e-12)
+
+    def row(name, **options):
+        splits = (fitted(name, args.seed + k, args.folder, **options) for k in range(args.splits))
+        z = np.reshape([z for split in splits for z in statistics(*split)], (-1, 2))
         sizes = {"rms z, rate": np.sqrt((z[:, 0] ** 2).mean()), "mean z, confidence": z[:, 1].mean()}
         return (
             {"set": ", ".join([name, *options.values()]), "groups": len(z)}
@@ -138,7 +139,7 @@ def imputed(name, args, rows=600):
     standard = ((truth[columns].astype(float) - centre) / scale).to_numpy()
 
     def errors(filled):
-        return np.where(asked, filled[:, : len(columns)] - standard, 0) ** 2
+        return np.where(asked, filled - standard, 0) ** 2
 
     ours = errors(((model.impute(X)[columns].astype(float) - centre) / scale).to_numpy())
     both = pd.concat([case.X_train, X])
@@ -149,13 +150,16 @@ def imputed(name, args, rows=600):
     peers = {"KNN": KNNImputer(n_neighbors=10)}
     if train.shape[1] <= MOST_COLUMNS or args.patient:
         peers["iterative"] = IterativeImputer(max_iter=5, random_state=0, min_value=np.nanmin(train, 0))
-    theirs = {label: errors(peer.fit(train).transform(test)) for label, peer in peers.items()}
+    guesses = {label: peer.fit(train).transform(test)[:, : len(columns)] for label, peer in peers.items()}
+    theirs = {label: errors(guess) for label, guess in guesses.items()}
     best = min(theirs.values(), key=np.sum)
 
     ends = model.impute_interval(X)
     lower, upper = (ends.xs(end, axis=1, level=1).reindex(columns=columns) for end in ("lower", "upper"))
     inside = ((lower - 1e-6 <= truth[columns]) & (truth[columns] <= upper + 1e-6)).to_numpy(bool)
     several = (numbers.nunique() > 2).to_numpy()  # we fill in a possible value, and the peers a fraction
+    low, high = (((end - centre) / scale).to_numpy() for end in (numbers.min(), numbers.max()))
+    possible = (np.where(several, x, np.where(2 * x > low + high, high, low)) for x in guesses.values())
     graded = (numbers.nunique() > 10).to_numpy()  # an interval over a few values must overcover
     return {
         "set": name,
@@ -166,7 +170,8 @@ def imputed(name, args, rows=600):
         },
         "ratio": ours.sum() / best.sum(),
         "its s.e.": (ours - best).sum(1).std() * np.sqrt(len(ours)) / best.sum(),
-        "ratio past two values": ours[:, several].sum() / min(e[:, several].sum() for e in theirs.values()),
+        "peers rounded": ours.sum() / min(errors(guess).sum() for guess in possible),
+        "past two values": ours[:, several].sum() / min(e[:, several].sum() for e in theirs.values()),
         "coverage": inside[asked].mean(),
         "of columns with over 10 values": inside[asked & graded].mean(),
     }
@@ -188,5 +193,6 @@ if __name__ == "__main__":
     PARTS = [intervals, probabilities, hidden, imputation, imputation_paper]
     arguments = parser(__doc__, PARTS)
     arguments.add_argument("--seed", type=int, default=0, help="of the split")
+    arguments.add_argument("--splits", type=int, default=5, help="pooled in the tests of probabilities")
     arguments.add_argument("--patient", action="store_true", help="run IterativeImputer on wide sets too")
     run_parts(PARTS, arguments.parse_args())
