@@ -42,16 +42,24 @@ def batches(n: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(n, 1), step)]
 
 
-def draws_for(heads: tuple[Head, ...]) -> int:
-    """How many posterior draws a prediction averages over: fewer where each is dear."""
-    return 2 * int(np.clip(64 // len(owners(heads)), 1, 8))
+def draws_for(heads: tuple[Head, ...], rows: int) -> int:
+    """How many posterior draws a prediction averages over.
+
+    Fewer where each is dear, and more where few training `rows` leave the posterior wide.
+    """
+    more = int(np.clip(4000 // rows, 1, 8))
+    return 2 * int(np.clip(64 * more // len(owners(heads)), 1, 8 * more))
 
 
-def forecast_by(heads: tuple[Head, ...], predictor: Callable[[Array], Predictor], rows: Rows) -> Forecast:
+def forecast_by(
+    heads: tuple[Head, ...], predictor: Callable[[Array, int], Predictor], rows: Rows, draws: int
+) -> Forecast:
     """In batches of rows with like gaps, since the graph factorises a matrix for each pattern in a batch."""
-    width = 600 + len(owners(heads)) * (2 * len(rows.blocks) + draws_for(heads))
+    width = 600 + len(owners(heads)) * (2 * len(rows.blocks) + draws)
     order = np.lexsort(rows.present.T)
-    found = each(lambda part: Forecast.of(heads, predictor(order[part])).parts, batches(len(rows), width))
+    found = each(
+        lambda part: Forecast.of(heads, predictor(order[part], draws)).parts, batches(len(rows), width)
+    )
     back = order.argsort()
     return Forecast(heads, tuple(np.concatenate(part)[back] for part in zip(*found, strict=True)), {})
 
@@ -70,8 +78,10 @@ class Fitted(Record):
         return self.base.heads
 
     def forecast(self, rows: Rows, draws: int | None = None) -> Forecast:
-        draws = draws or draws_for(self.heads)
-        found = forecast_by(self.heads, lambda part: self.assembly.predictor(rows.take(part), draws), rows)
+        draws = draws or draws_for(self.heads, self.rows)
+        found = forecast_by(
+            self.heads, lambda part, k: self.assembly.predictor(rows.take(part), k), rows, draws
+        )
         for part, base in zip(found.parts, self.base.parts, strict=True):
             part[~rows.present.any(1)] = base
         return replace(found, warps=self.base.warps)
@@ -151,7 +161,7 @@ def fit_rows(
     if stream is not None:
         require_agreement(stack.predictor(probe, 2).eta.mean(0), SAME_SOFTWARE)
     if any(not head.classes for head in heads):
-        forecast = forecast_by(heads, lambda part: stack.fused(opinions.take(part), 2), core_rows)
+        forecast = forecast_by(heads, lambda part, k: stack.fused(opinions.take(part), k), core_rows, 2)
         base = replace(base, warps=forecast.recalibrated(labels[core], groups).warps)
     pairs = fusion_spec(stack.experts).pairs
     mappings = Mappings.learn(heads, labels[core], pairs, lambda i: stack.fused(opinions.take(i), 4), rng)

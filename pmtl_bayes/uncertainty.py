@@ -29,7 +29,7 @@ def shares(fitted: Fitted, rows: Rows, missing: Array, progress: bool = False) -
     """
     found = np.zeros((len(rows), len(fitted.heads), 3))
     for positions, views in drawn_views(fitted, rows, DRAWS, "uncertainty", progress):
-        batch, draws = rows.take(positions), max(draws_for(fitted.heads), 8)
+        batch, draws = rows.take(positions), max(draws_for(fitted.heads, fitted.rows), 8)
         unrecorded = ~(batch.present | missing[positions])
         results = forecasts(fitted, batch, dict(enumerate(views)), unrecorded)
         predictor, leverage = fitted.assembly.predictor(batch, draws), fitted.assembly.leverage(batch)
