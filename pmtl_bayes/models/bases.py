@@ -38,7 +38,7 @@ class Projection(Record):
 
     @classmethod
     def learn(cls, x: Block, rank: int, rng: np.random.Generator) -> "Projection":
-        """By one pass of randomised subspace iteration, or exactly where `rank` leaves nothing out."""
+        """By one pass of randomised subspace iteration, or exactly where the rows or the columns are few."""
         (n, d), mean = x.shape, x.mean(0).astype("float32")
 
         def times(right: Array) -> Array:
@@ -57,13 +57,15 @@ class Projection(Record):
             span = np.eye(d, dtype="float32")
         else:
             start = (
-                np.eye(n, dtype="float32") if n <= rank else times(rng.standard_normal((d, rank), "float32"))
+                np.eye(n, dtype="float32")
+                if n <= 2 * rank
+                else times(rng.standard_normal((d, rank), "float32"))
             )
             span = orthonormal(transposed_times(start))
         if not span.size:
             return cls(mean, np.zeros((d, 1), "float32"))
         codes = times(span)
-        return cls(mean, span @ symmetric_eigen(codes.T @ codes)[1][:, ::-1])
+        return cls(mean, span @ symmetric_eigen(codes.T @ codes)[1][:, ::-1][:, :rank])
 
     def encode(self, x: Block) -> Array:
         return x @ self.directions - self.mean @ self.directions

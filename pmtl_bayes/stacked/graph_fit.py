@@ -114,8 +114,8 @@ def learn_graph(
     leading, held = graph.leading(codes), folds(len(rows), 5, groups, rng) == 4
     graph = replace(graph, gaussian=Gaussian.learn(leading[~held], steps=2))
     explained, views = explained_variance(graph), range(len(codes))
-    seeds = rng.spawn(len(codes))
-    sources = each(lambda v: Source.of(codes[v], rows.present[:, v], curved, groups, seeds[v]), views)
+    bent, seeds = [curved and not sparse.issparse(block) for block in rows.blocks], rng.spawn(len(codes))
+    sources = each(lambda v: Source.of(codes[v], rows.present[:, v], bent[v], groups, seeds[v]), views)
     learned = each(
         lambda v: learn_edges(v, graph.nodes[v], explained[v], sources, rows.present, groups), views
     )
