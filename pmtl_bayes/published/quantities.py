@@ -30,7 +30,7 @@ def identified(spec: GpmtSpec, coders: tuple[ViewCoder, ...], draws: Parameters)
     """Draws, (chain, draw, ...), of what does not depend on the latent space's rotation, and their axes.
 
     `coefficients` is Z·W on the encoded columns, or GPMT-U's W. `loadings` is Z_B on the columns, with each
-    draw turned to match the first. The diagonal of `graph_noise` is unused, and follows its prior.
+    draw turned to match the first. Under the mixture, the diagonal of `graph_noise` follows its prior.
     """
     backward, cells, inputs = draws["backward"], np.cumsum(spec.widths)[:-1], np.cumsum(spec.ranks)[:-1]
     left, _, right = np.linalg.svd(backward[0, 0] @ backward.mT)
