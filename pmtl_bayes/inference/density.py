@@ -5,6 +5,7 @@ arrays. Compiled code is cached on the model, the spec and the data's shapes.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from math import prod
@@ -22,6 +23,14 @@ from pmtl_bayes.arrays import Array, Record, Tensor
 type Model = Callable[[Any, Any], Any]
 type Refresh = Callable[[Array, Sequence[Any]], Sequence[Any]]  # updates what batches hold of all the rows
 CHUNK = 8  # draws constrained in one call, so that their number changes no compiled code
+
+
+def full_precision() -> AbstractContextManager[Any]:
+    """Recent GPUs would multiply matrices to three digits, too few for a line search or for NUTS.
+
+    A CPU has all the digits anyway, and asking for them takes a slower path.
+    """
+    return nullcontext() if jax.default_backend() == "cpu" else jax.default_matmul_precision("highest")
 
 
 @dataclass(frozen=True)
@@ -104,8 +113,7 @@ class Density:
             jacobians.append(transform.log_abs_det_jacobian(free[site["name"]], value).sum())
             return value
 
-        # Recent GPUs would multiply matrices to three digits, too few for a line search or for NUTS.
-        with numpyro.validation_enabled(False), jax.default_matmul_precision("highest"):
+        with numpyro.validation_enabled(False), full_precision():
             model = handlers.substitute(self.model, substitute_fn=constrained)
             joint, trace = log_density(model, (self.spec, data), {}, {})
         return joint, sum(jacobians), trace

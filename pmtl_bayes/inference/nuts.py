@@ -12,7 +12,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kineti
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.density import Density, Posterior, full_precision
 from pmtl_bayes.inference.metric import Metric, from_curvature, refined
 from pmtl_bayes.progress import track
 
@@ -107,7 +107,7 @@ def fit_nuts(
     log_step, on_device, legs = np.log(0.5 * density.size**-0.25), placed(metric), []
     # Traced here, once: NumPyro's handlers are not safe in threads.
     example = (start, *evaluate(start)), np.zeros(4, real), np.uint32(0)
-    with jax.default_matmul_precision("highest"):  # for the metric, as in `Density.run`
+    with full_precision():
         advance = _leg.lower(density, max_depth, data, on_device, *example).compile()
     precise = jax.config.jax_enable_x64
 
