@@ -12,7 +12,7 @@ from pmtl_bayes.assembly import Predictor
 from pmtl_bayes.models.likelihoods import Discrete, Family, Numeric, families
 from pmtl_bayes.stacked.sampling import design_effect
 
-STEPS = 32
+STEPS = 32  # the largest count that `count_quantiles` reaches by stepping
 HALVINGS = 6
 GRID = np.linspace(0, 1, 2**HALVINGS + 1)  # where a numeric target's distribution function is recalibrated
 TRUSTS = np.geomspace(2, 2e4, 9)[:, None, None]  # labels' worth of belief that a halving is even
