@@ -124,8 +124,8 @@ def one_row(args):
             path = Path(folder) / "model.pmtl"
             PartialMultiTask(case.views, case.targets).fit(case.X_train, case.y_train).save(path)
             model = PartialMultiTask.load(path)
-        X, found = peers.boosters(case)
-        rows, models = X.iloc[len(case.X_train) :], [cv for _, cv in found]
+        X = peers.lightgbm_table(case)
+        rows, models = X.iloc[len(case.X_train) :], [cv for _, cv in peers.boosters(case, X)]
         return {
             "set": name,
             "ours": median(model.predict, case.X_test),

@@ -150,6 +150,8 @@ def fit_experts(
         further = drills(tables[0], graph.spans, absence[0], worth)
         forest, second = fit_trees(inputs, first, further, targets, rng, settings.progress)
         linked, relevance, size = [first, second], additive.relevance(tables[0]), size * 5 // 8
+        del inputs, further
+    del tables  # the completed row's expert, which follows, is the peak of a fit's memory
     scales = np.concatenate([code_scales(graph, rows, relevance), np.full(len(reader.flagged), 0.5)])
     basis = Basis.learn(completed[0], scales.astype("float32"), size, groups, rng)
     if stream is not None:

@@ -51,7 +51,8 @@ def fit_kernel_expert(
         groups = None if targets.groups is None else targets.groups[labelled]
         if len(y) < 4 or (groups is not None and (groups == groups[0]).all()):
             return
-        exact = Exact.of(features[0][labelled], y, groups, (more or {}).get(s))
+        rows = slice(None) if labelled.all() else labelled  # a slice makes no copy
+        exact = Exact.of(features[0][rows], y, groups, (more or {}).get(s))
         ridge = exact.choose_ridge(np.unique(targets.owner[columns], return_inverse=True)[1])
         weights[:, columns], typical = exact.weights(ridge)[0], np.median(ridge)
         intercept[columns] = -exact.centre @ weights[:, columns]
@@ -60,7 +61,7 @@ def fit_kernel_expert(
             weights[:, probes] = exact.weight_noise(typical, PROBES, generators[s])
             intercept[probes] = -exact.centre @ weights[:, probes]
         for copy, phi in enumerate(features):
-            probe = exact.probe(phi[labelled]) if copy else exact.design
+            probe = exact.probe(phi[rows]) if copy else exact.design
             scores[copy][np.ix_(labelled, columns)] = exact.held_out(ridge, probe) - exact.mean
             scores[copy][np.ix_(~labelled, columns)] = (
                 phi[~labelled] @ weights[:, columns] + intercept[columns]
