@@ -12,7 +12,7 @@ from pmtl_bayes.assembly import Predictor
 from pmtl_bayes.models.likelihoods import Discrete, Family, Numeric, families
 from pmtl_bayes.stacked.sampling import design_effect
 
-STEPS = 32  # the largest count that `count_quantiles` reaches by stepping
+STEPS = 32  # the most counts that `count_quantiles` steps through
 HALVINGS = 6
 GRID = np.linspace(0, 1, 2**HALVINGS + 1)  # where a numeric target's distribution function is recalibrated
 TRUSTS = np.geomspace(2, 2e4, 9)[:, None, None]  # labels' worth of belief that a halving is even
@@ -31,6 +31,7 @@ def polya_tree(counts: Array) -> Array:
 
 def count_quantiles(member: Any, levels: Array) -> Array:
     """`member.ppf` of (draws, n) levels. Small counts are quicker to find by stepping along the rows' F."""
+    levels = np.broadcast_arrays(levels, *member.args)[0]
     found, steps = np.zeros(levels.shape), min(len(levels) // 2, STEPS)
     for count in range(steps):
         found += levels > member.cdf(count)
@@ -118,8 +119,8 @@ class Forecast(Record):
 
     def _quantile(self, t: int, member: Any, level: Array) -> Array:
         level = np.interp(level, self.warps.get(t, GRID), GRID).clip(1e-12, 1 - 1e-12)
-        many = self.heads[t].kind == "count" and level.ndim == 2 and level.shape[1] > 1
-        return np.minimum(count_quantiles(member, level) if many else member.ppf(level), self.heads[t].cap)
+        found = count_quantiles(member, level) if self.heads[t].kind == "count" else member.ppf(level)
+        return np.minimum(found, self.heads[t].cap)
 
     def recalibrated(self, labels: Array, groups: Array | None = None) -> "Forecast":
         """With the warps that these labels, which the forecast has not seen, call for."""

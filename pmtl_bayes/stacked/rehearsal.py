@@ -5,6 +5,8 @@ No choice looks at the row, so a hidden view says nothing. The trees may tell a 
 the training rows is not passed on. Where absence is informative nothing is hidden, and `worth` is None.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Rows
@@ -38,15 +40,11 @@ def rehearsed(rows: Rows, worth: Array | None, rng: np.random.Generator) -> tupl
     return [rows, rows.hide(hidden)], [absence, np.where(hidden, 1, absence)]
 
 
-def drills(table: Flat, spans: list[slice], absence: Array, worth: Array | None) -> list[Array]:
+def drills(table: Flat, spans: list[slice], absence: Array, worth: Array | None) -> Iterator[Array]:
     """The trees' inputs without each of the most valuable views in turn. `spans` are their columns."""
     if worth is None or len(worth) == 1:
-        return []
-    found = []
+        return
     for v in np.argsort(-worth)[: min(DRILLS, DRILL_ROWS // len(absence))]:
         codes = table.codes.copy()
         codes[:, spans[v]] = np.nan
-        found.append(
-            tree_inputs(table._replace(codes=codes), np.where(np.arange(len(worth)) == v, 1, absence))
-        )
-    return found
+        yield tree_inputs(table._replace(codes=codes), np.where(np.arange(len(worth)) == v, 1, absence))

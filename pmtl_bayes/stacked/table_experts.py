@@ -1,5 +1,6 @@
 """Experts for tall tables, under each target's own link: an additive model, and boosted trees."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ def fit_additive(hinges: Hinges, copies: list[Flat], targets: Targets) -> tuple[
 def fit_trees(
     copies: list[Array],
     additive: list[Array],
-    drills: list[Array],
+    drills: Iterable[Array],
     targets: Targets,
     rng: np.random.Generator,
     progress: bool,
@@ -124,6 +125,6 @@ def fit_trees(
 
     forest, held_out = grown([], Growth())
     lead, explained = (loss(scores) - loss(held_out[0]) for scores in (additive[0], 0 * y))
-    if drills and (lead > np.maximum(AHEAD * explained, CLEAR)).any():
-        return grown(drills, DEEP)
+    if (lead > np.maximum(AHEAD * explained, CLEAR)).any() and (further := list(drills)):
+        return grown(further, DEEP)
     return forest, held_out
