@@ -100,7 +100,7 @@ def transcription(name, kind):
 
     start = time.process_time()
     warmup, kept = ARGS.direct
-    mcmc = MCMC(NUTS(lambda: gpmt(spec, batch)), num_warmup=warmup, num_samples=kept)
+    mcmc = MCMC(NUTS(lambda: gpmt(spec, batch)), num_warmup=warmup, num_samples=kept, progress_bar=False)
     mcmc.run(jax.random.key(0), extra_fields=("num_steps",))
     draws, extra = jax.device_get((mcmc.get_samples(True), mcmc.get_extra_fields(True)))
     spent = time.process_time() - start

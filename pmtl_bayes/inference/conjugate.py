@@ -15,6 +15,12 @@ from pmtl_bayes.models.bases import symmetric_eigen
 RIDGES = np.logspace(-3, 2.5, 12, dtype="float32")  # in units of the mean squared length of a row of φ
 SEARCH_WORK = 3e8  # multiplications that each candidate ridge may take
 POOLING = 0.2  # how much a target's ridge heeds its own error, against the mean error of all targets
+SLACK = 5.0  # how much less "nearly as good" explains, in rough standard errors
+
+
+def products(owners: Array, a: Array, b: Array) -> Array:
+    """Σ a b over the rows and each owner's outputs, kept from being 0."""
+    return np.bincount(owners, np.einsum("nc,nc->c", a, b)) + 1e-12
 
 
 def members(groups: Array) -> Iterator[Array]:
@@ -118,23 +124,48 @@ class Exact:
         probe[:, :-1] = (features - self.centre) @ self.rotation
         return probe
 
-    def choose_ridge(self, owners: Array) -> Array:
-        """Each output's ridge, by held-out error. Outputs with one owner share theirs."""
-        n, candidates = len(self.design), RIDGES * (self.spectrum.sum() / self.count + 1e-8)
+    def _trials(self) -> Iterator[tuple[Array, Array, Array | None]]:
+        """For each candidate ridge, some rows' centred outputs, held-out residuals and groups."""
+        n = len(self.design)
         most = int(np.clip(SEARCH_WORK / (self.moments.size + 1), 300, 3000))
         rows = np.arange(0, n, -(-n // most))
         if self.groups is not None:
             chosen = np.unique(self.groups)[:: -(-n // most)]
             rows = np.flatnonzero(np.isin(self.groups, chosen))
         design, centred = self.design[rows], self.centred[rows]
-        groups, errors = None if self.groups is None else self.groups[rows], []
-        for ridge in candidates:
+        groups = None if self.groups is None else self.groups[rows]
+        for ridge in self.candidates:
             residuals = centred - design[:, :-1] @ self.rotated_weights(ridge)
             residuals += unlearned(design, design, self.gain(ridge), residuals, groups)
-            errors.append(np.bincount(owners, np.einsum("nc,nc->c", residuals, residuals)))
-        error = np.array(errors) + 1e-12
+            yield centred, residuals, groups
+
+    @property
+    def candidates(self) -> Array:
+        return RIDGES * (self.spectrum.sum() / self.count + 1e-8)
+
+    def choose_ridge(self, owners: Array) -> Array:
+        """Each output's ridge, by held-out error. Outputs with one owner share theirs."""
+        error = np.array([products(owners, r, r) for _, r, _ in self._trials()])
         own, shared = error / error.min(0), error.sum(1, keepdims=True) / error.sum(1).min()
-        return candidates[(POOLING * own + (1 - POOLING) * shared).argmin(0)][owners]
+        return self.candidates[(POOLING * own + (1 - POOLING) * shared).argmin(0)][owners]
+
+    def choose_for_classes(self, owners: Array) -> tuple[Array, Array]:
+        """Each output's ridge, and the factor that undoes its shrinking of the held-out predictions.
+
+        Once classes are well apart, the square loss goes on to flatten each one's scores, by directions that
+        are mostly noise. A softmax has no use for that, so this is the largest ridge that is nearly as good.
+        """
+        found = []
+        for centred, residuals, groups in self._trials():
+            held = centred - residuals + mean_shift(centred, groups, self.count)
+            found.append([products(owners, held, centred), products(owners, held, held)])
+        (agreement, size), total = np.swapaxes(found, 0, 1), products(owners, centred, centred)
+        factor = np.maximum(agreement / size, 1)
+        explained = factor * (2 * agreement - factor * size) / total
+        best = explained.max(0)
+        slack = SLACK * np.maximum(best * (1 - best), 0) / np.sqrt(self.count * np.bincount(owners))
+        chosen = len(RIDGES) - 1 - (explained >= best - slack)[::-1].argmax(0)[owners]
+        return self.candidates[chosen], factor[chosen, owners].astype(self.design.dtype)
 
     def weights(self, ridge: Array) -> tuple[Array, Array]:
         """The posterior mean of the weights, (p, C), and of the intercept."""

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.models.bases import symmetric_eigen
 
 LARGEST_DENSE = 4000  # coordinates; beyond this only the scales are learned
-ENTRIES = 500_000  # in the directions: all of them are kept up to about 700 coordinates
-NUDGE = 0.02  # the step of the finite differences
+ENTRIES = 200_000  # in the directions: all of them are kept up to about 450 coordinates
+DRAWS_PER_DIRECTION = 4
+NUDGE = 0.01  # the step of the finite differences
 
 
 class Metric(NamedTuple):
@@ -49,10 +51,10 @@ def from_curvature(gradient: Callable[[Array], Array], point: Array) -> Metric:
     if size > LARGEST_DENSE:
         return Metric.diagonal(np.ones(size))
     steps = NUDGE * np.eye(size, dtype=point.dtype)
-    hessian = np.array([gradient(point + step) - gradient(point - step) for step in steps], float)
-    hessian = np.nan_to_num((hessian + hessian.T) / (4 * NUDGE), posinf=0, neginf=0)
+    hessian = np.array([gradient(point + step) for step in steps]) - gradient(point)
+    hessian = np.nan_to_num((hessian + hessian.T) / (2 * NUDGE), posinf=0, neginf=0)
     scale = np.maximum(np.abs(np.diag(hessian)), 1e-2) ** -0.5
-    curvature, directions = np.linalg.eigh(hessian * scale * scale[:, None])
+    curvature, directions = symmetric_eigen(hessian * scale * scale[:, None])
     return Metric.of(scale, 1 / np.maximum(np.abs(curvature), 1e-3), directions)
 
 
@@ -60,17 +62,24 @@ def refined(metric: Metric, white: Array, slopes: Array) -> Metric:
     """The metric that best fits draws and their gradients, both (draws, size) in `metric`'s coordinates.
 
     It is the geometric mean of the draws' covariance and the inverse of the gradients'. Their sampling
-    errors cancel for a normal posterior, so it needs fewer draws than there are coordinates.
+    errors cancel for a normal posterior. It changes only along the directions where the present metric fits
+    worst, so it needs fewer draws than there are coordinates.
     """
     size = white.shape[1]
     white, slopes = white - white.mean(0, dtype=float), slopes - slopes.mean(0, dtype=float)
     if size > LARGEST_DENSE:
         return Metric.diagonal(metric.scale * ((white.var(0) + 1e-6) / (slopes.var(0) + 1e-6)) ** 0.25)
-    shrinkage = (5 + size / 20) * np.eye(size)  # towards the present metric
+    worst = np.linalg.svd(slopes - white, full_matrices=False)[2][: len(white) // DRAWS_PER_DIRECTION].T
+    white, slopes = white @ worst, slopes @ worst
+    shrinkage = (5 + worst.shape[1] / 20) * np.eye(worst.shape[1])  # towards the present metric
     values, vectors = np.linalg.eigh(slopes.T @ slopes + shrinkage)
     root = vectors * np.sqrt(values)
     middle, turn = np.linalg.eigh(root.T @ (white.T @ white + shrinkage) @ root)
-    factor = metric.colour(((vectors / np.sqrt(values)) @ (turn * middle**0.25)).T)
-    scale = ((factor**2).sum(0) / (np.linalg.inv(factor) ** 2).sum(1)) ** 0.25
-    variances, directions = np.linalg.eigh((factor / scale).T @ (factor / scale))
-    return Metric.of(scale, np.maximum(variances, 1e-8), directions)
+    factor = (vectors / np.sqrt(values)) @ (turn * middle**0.25)
+    span = np.linalg.qr(np.hstack([metric.directions, worst])).Q  # outside it nothing is stretched
+    before = metric.colour(span.T) / metric.scale
+    added = before @ worst
+    variances, turn = np.linalg.eigh(
+        before @ before.T + added @ factor @ factor.T @ added.T - added @ added.T
+    )
+    return Metric.of(metric.scale, np.maximum(variances, 1e-8), span @ turn)

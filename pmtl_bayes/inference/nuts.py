@@ -1,4 +1,9 @@
-"""The No-U-Turn sampler, on NumPyro's trajectories, with a warm-up that all the chains share."""
+"""The No-U-Turn sampler, on NumPyro's trees, with a warm-up that all the chains share.
+
+Under the metric a posterior is nearly a standard normal, whose trajectories are circles. A step follows the
+circle exactly and is kicked only by the rest of the gradient, so it can be longer than a leapfrog's (the
+splitting of Shahbaba, Lan, Johnson and Neal, 2014).
+"""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy, velocity_verlet
+from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
@@ -19,11 +24,13 @@ from pmtl_bayes.progress import track
 LEG = 25  # transitions per compiled call
 WARMUP = 300  # transitions by default, or as few as half of that where the draws are fewer
 EARLY_DEPTH = 4  # of the trees, and one more with each refinement: long ones are wasted on a poor metric
+LONGEST_STEP = 1.1  # three of them pass half of the circle; a whole turn would be accepted, and go nowhere
 STATS = ("diverging", "energy", "lp", "n_steps", "tree_depth", "acceptance_rate", "step_size")
 
 
 @partial(jax.jit, static_argnums=0)
-def _gradient(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor]:
+def gradient(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor]:
+    """The potential, and its gradient."""
     return jax.value_and_grad(density.potential)(flat, data)
 
 
@@ -31,24 +38,29 @@ def _gradient(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor
 def _leg(
     density: Density, depth: int, data: Any, metric: Metric, chain: Any, tuning: Tensor, seed: Tensor
 ) -> dict[str, Tensor]:
-    """`LEG` transitions from `chain`: a position, its potential and its gradient.
+    """`LEG` transitions from `chain`: the circles' centre, a whitened position, its potential and gradient.
 
     `tuning` is the log step size, the gain with which it follows the acceptance rate, that rate's aim, and
     the depth, up to `depth`, at which a tree stops.
     """
-    origin, value, slope = chain
+    centre, white, value, slope = chain
     log_step, gain, aim, stop = tuning
-    mass = jnp.ones_like(origin)
-    _, leapfrog = velocity_verlet(
-        lambda white: density.potential(origin + metric.colour(white), data), euclidean_kinetic_energy
-    )
+    mass = jnp.ones_like(centre)
+    evaluate = jax.value_and_grad(lambda white: density.potential(centre + metric.colour(white), data))
+
+    def advance(step: Tensor, _: Tensor, state: Any) -> IntegratorState:
+        z, r, _, slope = state
+        r = r - step / 2 * (slope - z)
+        z, r = jnp.cos(step) * z + jnp.sin(step) * r, jnp.cos(step) * r - jnp.sin(step) * z
+        value, slope = evaluate(z)
+        return IntegratorState(z, r - step / 2 * (slope - z), value, slope)
 
     def transition(carry: Any, key: Tensor) -> tuple[Any, dict[str, Tensor]]:
         state, log_step = carry
         kick, turn = jax.random.split(key)
-        state = state._replace(r=jax.random.normal(kick, origin.shape, origin.dtype))
+        state = state._replace(r=jax.random.normal(kick, centre.shape, centre.dtype))
         step = jnp.exp(log_step)
-        tree = build_tree(leapfrog, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (stop, depth))
+        tree = build_tree(advance, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (stop, depth))
         acceptance = tree.sum_accept_probs / tree.num_proposals
         state = IntegratorState(tree.z_proposal, state.r, tree.z_proposal_pe, tree.z_proposal_grad)
         found = {
@@ -62,13 +74,13 @@ def _leg(
             "acceptance_rate": acceptance,
             "step_size": step,
         }
-        return (state, log_step + gain * (acceptance - aim)), found
+        return (state, jnp.minimum(log_step + gain * (acceptance - aim), np.log(LONGEST_STEP))), found
 
-    rest = jnp.zeros_like(origin)
+    rest = jnp.zeros_like(centre)
     (slope,) = jax.linear_transpose(metric.colour, rest)(slope)
     keys = jax.random.split(jax.random.key(seed), LEG)
-    _, found = jax.lax.scan(transition, (IntegratorState(rest, rest, value, slope), log_step), keys)
-    return found | {"flat": origin + metric.colour(found["white"])}
+    _, found = jax.lax.scan(transition, (IntegratorState(white, rest, value, slope), log_step), keys)
+    return found | {"flat": centre + metric.colour(found["white"])}
 
 
 def fit_nuts(
@@ -92,7 +104,7 @@ def fit_nuts(
     data, real = jax.device_put(data), start.dtype
 
     def evaluate(flat: Array) -> tuple[Array, Array]:
-        return jax.device_get(_gradient(density, flat.astype(real), data))
+        return jax.device_get(gradient(density, flat.astype(real), data))
 
     def placed(metric: Metric) -> Metric:
         return jax.device_put(Metric(*(part.astype(real) for part in metric)))
@@ -106,7 +118,8 @@ def fit_nuts(
     third = max(round((min(draws, WARMUP) if warmup is None else warmup) / 3 / LEG), 2)
     log_step, on_device, legs = np.log(0.5 * density.size**-0.25), placed(metric), []
     # Traced here, once: NumPyro's handlers are not safe in threads.
-    example = (start, *evaluate(start)), np.zeros(4, real), np.uint32(0)
+    centre = start
+    example = (centre, start, *evaluate(start)), np.zeros(4, real), np.uint32(0)
     with full_precision():
         advance = _leg.lower(density, max_depth, data, on_device, *example).compile()
     precise = jax.config.jax_enable_x64
@@ -120,7 +133,7 @@ def fit_nuts(
             gain = 0.0 if leg >= 3 * third else 0.6 / (1 + 2 * (leg % third))
             stop = min(EARLY_DEPTH + leg // third, max_depth) if gain else max_depth
             tuning = np.array([log_step, gain, acceptance, stop], real)
-            states = [(flat, *evaluate(flat)) for flat in points]
+            states = [(centre, metric.whiten(flat - centre).astype(real), *evaluate(flat)) for flat in points]
             seeds = rng.integers(2**32, size=chains, dtype=np.uint32)
             found = jax.tree.map(
                 lambda *each: np.stack(each), *pool.map(run, states, [tuning] * chains, seeds)
@@ -134,6 +147,7 @@ def fit_nuts(
                 flat, slopes = (
                     _joined(settled, name).reshape(-1, density.size) for name in ("flat", "slope")
                 )
+                centre = flat.mean(0)
                 metric = refined(metric, metric.whiten(flat - start), slopes)
                 on_device = placed(metric)
             if leg + 1 in (third, 2 * third, 3 * third):

@@ -6,8 +6,10 @@ The sums run over the k rows nearest to row j in label space, so M is stored as 
 the model a row of it is Gaussian, and can be integrated or maximised out exactly.
 """
 
+from functools import partial
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -58,12 +60,39 @@ def dictionary(target: Tensor, atoms: Tensor, strength: Tensor, treatment: Treat
         residual = target - (blend[..., None] * atoms).sum(1)
         numpyro.factor("dictionary", -strength / 2 * (residual**2).sum())
         return
-    # Eliminating the atoms from this Gram matrix leaves the least penalised error, and the pivots multiply
-    # to the determinant. Unrolled, that is several times as fast as a Cholesky factor for each row.
     stacked = jnp.concatenate([atoms, (target - atoms.mean(1))[:, None]], axis=1)
-    gram = (strength * stacked @ stacked.mT).T + np.diag(np.float32([k] * k + [0]))[..., None]
-    volume: Tensor = 0.0
-    for _ in range(k):
-        volume += jnp.log(gram[0, 0] / k).sum()
-        gram = gram[1:, 1:] - gram[1:, :1] * (gram[:1, 1:] / gram[0, 0])
-    numpyro.factor("dictionary", -(gram.sum() + (volume if treatment == "integrated" else 0)) / 2)
+    numpyro.factor("dictionary", -_without_blend(jnp.sqrt(strength) * stacked, treatment == "integrated"))
+
+
+def _swept(stacked: Tensor, integrated: bool) -> tuple[Tensor, Tensor]:
+    """`_without_blend`, and its gradient.
+
+    Sweeping the atoms out of the Gram matrix leaves the best blend, its covariance and its penalised error,
+    and the pivots multiply to the determinant. With the rows on the last axis, that is several times as
+    fast as a Cholesky factor for each.
+    """
+    k = stacked.shape[1] - 1
+    atom = np.arange(k + 1)[:, None] < k
+
+    def sweep(gram: Tensor, i: Tensor) -> tuple[Tensor, Tensor]:
+        own, pivot = np.arange(k + 1)[:, None] == i, gram[i, i]
+        line = jnp.where(own, -1, gram[i])
+        return jnp.where(own | own[:, None], 0, gram) - line[:, None] * (line / pivot), pivot
+
+    gram = (stacked @ stacked.mT).T + np.diag(np.float32([k] * k + [0]))[..., None]
+    gram, pivots = jax.lax.scan(sweep, gram, np.arange(k))
+    blend = jnp.where(atom, gram[k], -1)
+    slope = blend[:, None] * blend - (integrated & atom & atom[:, None]) * gram
+    return (gram[k, k].sum() + integrated * jnp.log(pivots / k).sum()) / 2, slope.T @ stacked
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _without_blend(stacked: Tensor, integrated: bool) -> Tensor:
+    """The energy with M integrated or maximised out, from each row's atoms and residual, (n, k + 1, d)."""
+    return _swept(stacked, integrated)[0]
+
+
+@_without_blend.defjvp
+def _change(integrated: bool, given: tuple[Tensor], moved: tuple[Tensor]) -> tuple[Tensor, Tensor]:
+    energy, slope = _swept(*given, integrated)
+    return energy, (slope * moved[0]).sum()

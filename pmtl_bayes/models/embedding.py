@@ -14,15 +14,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
-from pmtl_bayes.models.graph import Completion, log_mixture
+from pmtl_bayes.models.graph import log_mixture, renormalised
 
 SMALL_LATENT = 5  # up to this z, a view's error is cheaper by its moments than cell by cell
 FEW_VIEWS = 4  # with more, recomputing each view's residuals is faster than storing them all
+POOLING_COST = 300  # of one entry of an h_i on its way into the proposals, in steps of a matrix product
 
 
 def view_of(sizes: tuple[int, ...]) -> Array:
     """The view of each position, when views of these sizes are laid end to end."""
     return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def membership(sizes: tuple[int, ...]) -> Array:
+    """(m, positions): 1 where the position is that view's."""
+    return (view_of(sizes) == np.arange(len(sizes))[:, None]).astype("float32")
 
 
 def by_view(inputs: Tensor, forward: Tensor, ranks: tuple[int, ...]) -> Tensor:
@@ -87,7 +93,50 @@ def view_errors(each: Tensor, backward: Tensor, cells: Tensor, seen: Tensor, mem
     return _paired(terms, coefficients) + member @ (seen * cells**2).T
 
 
-def log_graph(
+def _inverse(total: Tensor) -> Tensor:
+    """1 / total, and 0 where that is 0."""
+    return (total > 0) / (total + (total == 0))
+
+
+def proposals(
+    inputs: Tensor,
+    present: Tensor,
+    forward: Tensor,
+    backward: Tensor,
+    delta: Tensor,
+    ranks: tuple[int, ...],
+    widths: tuple[int, ...],
+) -> tuple[Tensor, Tensor]:
+    """h, and the (n, U) means of the product: each view's cells as the row's other views propose them.
+
+    For many narrow views it is up to ten times as fast to form Θ, which is then small, as to pool the h_i.
+    """
+    (n, m), (rank, z), cells = present.shape, forward.shape, sum(widths)
+    others, source, view = 1 - np.eye(m, dtype="float32"), view_of(ranks), view_of(widths)
+    share = _inverse((delta * present) @ others)
+    if rank * cells * (n + z) < n * z * (rank + cells + POOLING_COST * m):
+        joined = jnp.concatenate([x[:, :r] for x, r in zip(inputs, ranks, strict=True)], axis=1)
+        weighted = delta[source, None] * forward
+        theta = weighted @ backward * (source[:, None] != view)
+        h = joined @ weighted * _inverse(present @ delta)[:, None]
+        return h, joined @ theta * (share @ membership(widths))
+    each = by_view(inputs, forward, ranks)
+    means = jnp.tensordot(others * delta, each, 1) * share.T[..., None]
+    parts = zip(means, jnp.split(backward, np.cumsum(widths)[:-1], axis=1), strict=True)
+    proposed = jnp.concatenate([mean @ part for mean, part in parts], axis=1)
+    return pooled(each, renormalised(delta, present)), proposed
+
+
+def log_product_graph(
+    proposed: Tensor, cells: Tensor, seen: Tensor, widths: tuple[int, ...], noise: Tensor, present: Tensor
+) -> Tensor:
+    """The sum of `graph.log_completion` over views and rows, from `proposals` and the views' (m,) `noise`."""
+    scored, variance = seen * (present.sum(1, keepdims=True) > 1), noise[view_of(widths)] ** 2
+    squares = (scored * (proposed - cells) ** 2).sum(0)
+    return -0.5 * (squares / variance + scored.sum(0) * jnp.log(2 * jnp.pi * variance)).sum()
+
+
+def log_mixture_graph(
     each: Tensor,
     backward: Tensor,
     cells: Tensor,
@@ -96,30 +145,18 @@ def log_graph(
     noise: Tensor,
     delta: Tensor,
     present: Tensor,
-    form: Completion,
 ) -> Tensor:
-    """`graph.log_completion` of every view and row, (m, n), for proposals Z_Bᵀ h_i and `source_weights`.
+    """The same sum for the mixture of the proposals Z_Bᵀ h_i, with `noise` by (source, view).
 
-    `noise` is (source, view), and under the product its rows are equal. The views are not padded to one
-    width, and the proposals of many sources are never held at once.
+    The views are not padded to one width, and the proposals of many sources are never held at once.
     """
-    member = (view_of(widths) == np.arange(len(widths))[:, None]).astype("float32")
-    count, variance = member @ seen.T, noise[..., None] ** 2
-    own, weights = np.eye(len(widths), dtype="float32"), (delta * present).T
-    total = (1 - own) @ weights
-
-    def log_normal(squared: Tensor, variance: Tensor) -> Tensor:
-        return squared * (-0.5 / variance) - count * (0.5 * jnp.log(2 * jnp.pi * variance))
-
-    if form == "product":  # Z_B is linear, so the sources can be combined before it is applied
-        means = jnp.tensordot(1 - own, weights[..., None] * each, 1) / (total + (total == 0))[..., None]
-        parts = zip(means, jnp.split(backward, np.cumsum(widths)[:-1], axis=1), strict=True)
-        proposed = jnp.concatenate([mean @ part for mean, part in parts], axis=1)
-        log_p = log_normal(member @ (seen * (proposed - cells) ** 2).T, variance[0])
-    else:  # renormalised afterwards, which takes m logarithms a row in place of m²
-        log_p = log_normal(view_errors(each, backward, cells, seen, member), variance) - 1e30 * own[..., None]
-        log_p = log_mixture(log_p, weights[:, None]) - jnp.log(total + (total == 0))
-    return jnp.where(total > 0, log_p, 0)
+    member, own = membership(widths), np.eye(len(widths), dtype="float32")
+    count, variance, weights = member @ seen.T, noise[..., None] ** 2, (delta * present).T
+    squared, total = view_errors(each, backward, cells, seen, member), (1 - own) @ weights
+    log_p = squared * (-0.5 / variance) - count * (0.5 * jnp.log(2 * jnp.pi * variance))
+    # Renormalised afterwards, which takes m logarithms a row in place of m².
+    log_p = log_mixture(log_p - 1e30 * own[..., None], weights[:, None]) - jnp.log(total + (total == 0))
+    return jnp.where(total > 0, log_p, 0).sum()
 
 
 def unrotated(backward: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:

@@ -111,14 +111,26 @@ def offset(shared: Parameters, present: Tensor) -> Tensor:
     return shared["intercept"] + ((present - 0.5) @ shared["absence"] if "absence" in shared else 0)
 
 
+def _graph(spec: GpmtSpec, shared: Parameters, data: Batch) -> tuple[Tensor, Tensor]:
+    """h of every row, neighbours included, and Q of the rows to score."""
+    n, (forward, backward, delta) = len(data.labels), (shared[k] for k in ("forward", "backward", "delta"))
+    noise, scored = shared["graph_noise"], (data.cells[:n], data.seen, spec.widths)
+    if spec.completion == "product":
+        given = data.inputs, data.present, forward, backward, delta
+        h, proposed = embedding.proposals(*given, spec.ranks, spec.widths)
+        return h, embedding.log_product_graph(proposed[:n], *scored, noise[0], data.present[:n])
+    each = embedding.by_view(data.inputs, forward, spec.ranks)
+    log_q = embedding.log_mixture_graph(each[:, :n], backward, *scored, noise, delta, data.present[:n])
+    return embedding.pooled(each, renormalised(delta, data.present)), log_q
+
+
 def gpmt(spec: GpmtSpec, data: Batch) -> None:
     """The model."""
     n = len(data.labels)
     with handlers.condition(data=data.fixed):
         shared = parameters(spec, data.typical, data.anchor)
-        delta, backward, cells = shared["delta"], shared["backward"], data.cells[:n]
-        each = embedding.by_view(data.inputs, shared["forward"], spec.ranks)
-        h = embedding.pooled(each, renormalised(delta, data.present))
+        backward, cells = shared["backward"], data.cells[:n]
+        h, log_q = _graph(spec, shared, data)
         read = features(spec, shared, h, data.cells, data.present)
         predicted = read[:n] @ shared["heads"]
         eta = predicted + offset(shared, data.present[:n])
@@ -126,9 +138,7 @@ def gpmt(spec: GpmtSpec, data: Batch) -> None:
 
         with handlers.scale(scale=data.weight):
             if len(spec.ranks) > 1:
-                proposed = each[:, :n], backward, cells, data.seen, spec.widths, shared["graph_noise"]
-                log_q = embedding.log_graph(*proposed, delta, data.present[:n], spec.completion)
-                numpyro.factor("graph", log_q.sum())
+                numpyro.factor("graph", log_q)
             if not spec.universal:
                 error = embedding.misfit(h[:n], backward, cells, data.seen).sum()
                 numpyro.factor("reconstruction", -data.lambda1 / 2 * error)
@@ -142,8 +152,8 @@ def gpmt(spec: GpmtSpec, data: Batch) -> None:
 
 def alone(spec: GpmtSpec, shared: Parameters, data: Batch) -> Tensor:
     """The η that each view gives by itself, (m, n, C): the predictions that Eq. 10 compares."""
-    xp, m = shared["heads"].__array_namespace__(), len(spec.ranks)
+    xp = shared["heads"].__array_namespace__()
     each = embedding.by_view(data.inputs, shared["forward"], spec.ranks)
-    only = np.eye(m, dtype="float32")[:, embedding.view_of(spec.widths)][:, None]
+    only = embedding.membership(spec.widths)[:, None]
     read = xp.where(only > 0, data.cells, each @ shared["backward"]) if spec.universal else each
     return read @ shared["heads"] + offset(shared, data.present)

@@ -12,6 +12,7 @@ from pmtl_bayes.models.bases import Projection, dense, squared_lengths
 CLUSTER = 3  # rows per landmark; no row is in two clusters
 SHARPNESS = 8.0  # the mean squared distance between rows, over the bandwidth
 LINEAR_SHARE = 0.5  # the linear part's prior variance, over the kernel's
+SPARSE_SHARE = 3.0  # that among sparse rows, which are all about equally far apart
 LINEAR_RANK = 1200  # past this many rows and columns, the linear part keeps only leading directions
 NARROW = 100  # up to this many columns, more landmarks are scattered around the centres
 
@@ -128,7 +129,8 @@ class Basis:
             return basis
         sample = basis(x[:: -(-x.shape[0] // 200)])
         curved, straight = (part.sum() + 1e-9 for part in np.split(sample.var(0), [len(whitener)]))
-        return replace(basis, gain=float(np.sqrt(LINEAR_SHARE * curved / straight)))
+        share = SPARSE_SHARE if sparse.issparse(x) else LINEAR_SHARE
+        return replace(basis, gain=float(np.sqrt(share * curved / straight)))
 
     def __call__(self, x: Block, training: bool = False) -> Array:
         """`training` says that these are the rows that the basis was learned from.

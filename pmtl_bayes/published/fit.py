@@ -11,8 +11,8 @@ from pmtl_bayes.errors import InputError
 from pmtl_bayes.inference.bgd import fit_bgd
 from pmtl_bayes.inference.density import Posterior
 from pmtl_bayes.inference.map import fit_map
-from pmtl_bayes.inference.nuts import fit_nuts
 from pmtl_bayes.inference.svi import fit_guide, fit_svi
+from pmtl_bayes.inference.unbent import sample_gpmt
 from pmtl_bayes.models.dictionary import NEIGHBOURS
 from pmtl_bayes.published.fitted import Published
 from pmtl_bayes.published.problem import VARIANTS, Problem, joined
@@ -119,7 +119,7 @@ def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **op
         "progress": settings.progress,
         "acceptance": 0.8,
     } | options
-    found = fit_nuts(density, data, density.flatten(), rng, **options)
+    found = sample_gpmt(density, data, spreads, rng, **options)
     return replace(found, samples={name: v for name, v in found.samples.items() if name != "backward_free"})
 
 

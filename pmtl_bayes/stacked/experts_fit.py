@@ -96,7 +96,9 @@ def fit_views(
 
     def fit_view(v: int) -> Regression:
         has, sums = rows.present[:, v], None if more is None else more[v]
-        learned = fit_kernel_expert(bases[v], [filled(rows.blocks[v][has])], targets.take(has), sums)
+        learned = fit_kernel_expert(
+            bases[v], [filled(rows.blocks[v][has])], targets.take(has), sums, smooth=True
+        )
         scores[v, has] = learned.scores[0]
         return learned.regression
 

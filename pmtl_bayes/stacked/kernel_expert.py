@@ -26,17 +26,29 @@ def leverage_of(probes: Array) -> Array:
     return ratio / (1 + ratio)
 
 
+def ridges(exact: Exact, owners: Array, smoothed: Array) -> tuple[Array, Array]:
+    """Each output's ridge, and a factor for its predictions, which is 1 unless it is to be `smoothed`."""
+    owners, (ridge, factor) = np.unique(owners, return_inverse=True)[1], np.ones((2, len(owners)), "float32")
+    if not smoothed.all():
+        ridge = exact.choose_ridge(owners)
+    if smoothed.any():
+        ridge[smoothed], factor[smoothed] = (part[smoothed] for part in exact.choose_for_classes(owners))
+    return ridge, factor
+
+
 def fit_kernel_expert(
     basis: Basis,
     copies: list[Block],
     targets: Targets,
     more: Mapping[int, Sums] | None = None,
     rng: np.random.Generator | None = None,
+    smooth: bool = False,
 ) -> Learned:
     """Fit on the first copy of the rows and on the sums of `more`, by label set, and predict each copy.
 
     With `rng`, the regression also gets probes. Absence is not the expert's to learn from, so the mean label
-    of the rows that it saw is left out of its predictions.
+    of the rows that it saw is left out of its predictions. A `smooth` expert takes a larger ridge for
+    categorical targets. The views' experts are smooth and the completed row's is not, so δ can choose.
     """
     features = [basis(x, training=True) for x in copies]
     (n, p), outputs, sets = features[0].shape, len(targets.owner), targets.sets.max() + 1
@@ -45,6 +57,7 @@ def fit_kernel_expert(
     scores = [np.zeros((n, outputs), "float32") for _ in copies]
     leverage = [np.zeros((n, sets), "float32") for _ in copies]
     generators = None if rng is None else rng.spawn(sets)
+    smoothed = smooth & (targets.scale.kinds == "categorical")
 
     def fit_set(s: int) -> None:
         labelled, columns, y = targets.label_set(s)
@@ -53,8 +66,8 @@ def fit_kernel_expert(
             return
         rows = slice(None) if labelled.all() else labelled  # a slice makes no copy
         exact = Exact.of(features[0][rows], y, groups, (more or {}).get(s))
-        ridge = exact.choose_ridge(np.unique(targets.owner[columns], return_inverse=True)[1])
-        weights[:, columns], typical = exact.weights(ridge)[0], np.median(ridge)
+        ridge, factor = ridges(exact, targets.owner[columns], smoothed[columns])
+        weights[:, columns], typical = factor * exact.weights(ridge)[0], np.median(ridge)
         intercept[columns] = -exact.centre @ weights[:, columns]
         if generators is not None:
             probes = slice(outputs + s * PROBES, outputs + (s + 1) * PROBES)
@@ -62,7 +75,7 @@ def fit_kernel_expert(
             intercept[probes] = -exact.centre @ weights[:, probes]
         for copy, phi in enumerate(features):
             probe = exact.probe(phi[rows]) if copy else exact.design
-            scores[copy][np.ix_(labelled, columns)] = exact.held_out(ridge, probe) - exact.mean
+            scores[copy][np.ix_(labelled, columns)] = factor * (exact.held_out(ridge, probe) - exact.mean)
             scores[copy][np.ix_(~labelled, columns)] = (
                 phi[~labelled] @ weights[:, columns] + intercept[columns]
             )
