@@ -32,7 +32,7 @@ def timed(tool, name, seed, folder):
     case = board.survey() if name == "survey" else board.load(name, seed, folder)
     start = time.perf_counter()
     if tool in ("informative", "ignorable"):
-        import_module("pmtl_bayes.estimator")
+        import_module("pmtl_bayes").PartialMultiTask  # noqa: B018
         run = partial(board.product, missingness=tool)
     else:
         import_module(LIBRARIES.get(tool, "sklearn"))

@@ -4,6 +4,7 @@ Each fold's trees learn from the other folds, so every training row has a held-o
 output stops when that no longer improves. The fitted forest is the mean over folds.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.laplace import link_loss, link_terms
 from pmtl_bayes.models.trees import Forest, descend
+from pmtl_bayes.parallel import each
 from pmtl_bayes.progress import track
 
 RATE = 0.2
@@ -18,6 +20,7 @@ ROUNDS = 200
 PATIENCE = 10
 CATCH_UP = 3.0  # what is still to gain, at most, over the gain of the last `PATIENCE` rounds
 COLUMNS = 24  # candidates for one round's splits
+PIECE = 100_000  # trees times rows, at least, for one thread
 LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
 
 
@@ -41,17 +44,23 @@ def quantise(x: Array) -> tuple[Array, Array]:
     return levels, thresholds
 
 
-def grow(
-    levels: Array, candidates: Array, slope: Array, curvature: Array, growth: Growth, rng: np.random.Generator
-) -> tuple[Array, Array]:
+class Lots(NamedTuple):
+    """What is drawn for a round, and shared by all its trees."""
+
+    candidates: Array  # columns
+    offset: Array  # of each one's bins
+    tickets: Array  # (n,) uniform: a row is sampled where its chance is greater
+
+
+def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Growth) -> tuple[Array, Array]:
     """The splits (column, level) of a tree for each row of `slope` and `curvature`, both (trees, n)."""
+    candidates, offset, tickets = lots
     trees, width, merge = len(slope), len(candidates), LEVELS // BINS
     urgency = np.abs(slope) + curvature
     chance = np.minimum(urgency * (growth.sample / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
-    picked = np.flatnonzero(rng.random(slope.shape[1], "float32") < chance)
+    picked = np.flatnonzero(tickets < chance)
     tree, row = np.divmod(picked, slope.shape[1])
     terms = (slope.take(picked) + 1j * curvature.take(picked)) / chance.take(picked)
-    offset = rng.integers(merge, size=width)
     bins = (np.maximum(levels[candidates].T[row], offset.astype(np.uint8)) - offset.astype(np.uint8)) // merge
     cells = bins + np.arange(width) * BINS
     node, columns, cuts = tree, [], []
@@ -73,6 +82,24 @@ def grow(
     return np.hstack(columns), np.hstack(cuts)
 
 
+def add_trees(
+    levels: Array, lots: Lots, growth: Growth, eta: Array, y: Array, logistic: Array, share: Array
+) -> tuple[Array, Array, Array]:
+    """Add a tree to each row of `eta`, (trees, n), in place. Returns their columns, cuts and leaves."""
+    slope, curvature = (term * share for term in link_terms(eta, y, logistic))
+    column, cut = grow(levels, lots, slope, curvature, growth)
+    leaf = descend(levels, column, cut.astype(np.uint8))
+    sums = [np.bincount(leaf.ravel(), term.ravel(), len(eta) << growth.depth) for term in (slope, curvature)]
+    value = (RATE * (sums[0] / (sums[1] + growth.prior)).clip(-4, 4)).astype("float32")
+    eta += value.take(leaf)
+    return column, cut, value.reshape(len(eta), -1)
+
+
+def pieces(eta: Array) -> int:
+    """How many threads a round's trees are worth. The trees do not depend on it."""
+    return min(2 ** int(np.log2(max(eta.size // PIECE, 1))), len(eta))
+
+
 def boost(
     x: Array,
     y: Array,
@@ -90,7 +117,7 @@ def boost(
     slowly to catch up with `rival`, which is another model's held-out η, (n, C).
     """
     levels, thresholds = quantise(x)
-    (n, outputs), count, leaves = y.shape, fold.max() + 1, 2**growth.depth
+    (n, outputs), count = y.shape, fold.max() + 1
     known = (~np.isnan(y.T)).astype("float32")
     y, start = np.nan_to_num(y.T), np.repeat(start[:, None], n, axis=1)
     slope, curvature = link_terms(start, y, logistic[:, None])
@@ -113,19 +140,24 @@ def boost(
         active, eta = active[going], eta[going]
         if not len(active) or round_ == ROUNDS:
             break
-        terms = link_terms(eta, y[active, None], logistic[active, None, None])
-        share = known[active, None] * taught
-        slope, curvature = ((term * share).reshape(-1, n) for term in terms)
         candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
-        column, cut = grow(levels, candidates, slope, curvature, growth, rng)
+        tickets = rng.random(n, "float32")
+        lots = Lots(candidates, rng.integers(LEVELS // BINS, size=offered), tickets)
+        owner, folds, flat = (
+            np.repeat(active, count),
+            np.tile(np.arange(count), len(active)),
+            eta.reshape(-1, n),
+        )
+        parts = [slice(*ends) for ends in pairwise(np.linspace(0, len(flat), pieces(flat) + 1, dtype=int))]
+        work = [
+            (flat[p], y[owner[p]], logistic[owner[p], None], known[owner[p]] * taught[folds[p]])
+            for p in parts
+        ]
+        found = each(lambda own: add_trees(*own), [(levels, lots, growth, *part) for part in work])
+        column, cut, value = map(np.concatenate, zip(*found, strict=True))
         chosen = np.bincount(column.ravel(), minlength=len(use))[candidates] * offered / column.size
         use[candidates] = 0.7 * use[candidates] + 0.3 * (0.3 + chosen)  # useful columns are offered more
-        leaf = descend(levels, column, cut.astype(np.uint8))
-        sums = [np.bincount(leaf.ravel(), term.ravel(), len(slope) * leaves) for term in (slope, curvature)]
-        value = (RATE * (sums[0] / (sums[1] + growth.prior)).clip(-4, 4)).astype("float32")
-        eta += value.take(leaf).reshape(eta.shape)
-        owner, value = np.repeat(active, count), value.reshape(-1, leaves) / count
-        grown.append((column, thresholds[column, cut], value, owner, np.full_like(owner, round_)))
+        grown.append((column, thresholds[column, cut], value / count, owner, np.full_like(owner, round_)))
     column, threshold, value, owner, age = (np.concatenate(part) for part in zip(*grown, strict=True))
     order = np.flatnonzero(age < kept[owner])
     order = order[np.argsort(owner[order], kind="stable")]

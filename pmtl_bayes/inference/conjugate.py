@@ -31,6 +31,12 @@ def members(groups: Array) -> Iterator[Array]:
         yield order[first[sizes == size, None] + np.arange(size)]
 
 
+def own_shares(design: Array, probe: Array, gains: Array) -> Array:
+    """`unlearned` of rows in no groups, as multiples of their residuals, for each column of `gains`."""
+    leverage = design * design @ gains
+    return (leverage if probe is design else probe * design @ gains) / np.maximum(1 - leverage, 1e-4)
+
+
 def unlearned(design: Array, probe: Array, gain: Array, residuals: Array, groups: Array | None) -> Array:
     """What each row's prediction at `probe` loses when the fit forgets that row's group.
 
@@ -38,9 +44,7 @@ def unlearned(design: Array, probe: Array, gain: Array, residuals: Array, groups
     `design` correspond; they differ where a row is to be predicted with some views hidden.
     """
     if groups is None:
-        leverage = np.einsum("np,np,p->n", design, design, gain)
-        reach = leverage if probe is design else np.einsum("np,np,p->n", probe, design, gain)
-        return (reach / np.maximum(1 - leverage, 1e-4))[:, None] * residuals
+        return own_shares(design, probe, gain[:, None]) * residuals
     lost = np.empty_like(residuals)
     for index in members(groups):
         rows = design[index]
@@ -111,9 +115,10 @@ class Exact:
         design[:, :-1] = features @ vectors if tall else vectors * np.sqrt(spectrum)
         return cls(count, centre, rotation, spectrum, design, mean, centred, rotation.T @ moments, groups)
 
-    def gain(self, ridge: float) -> Array:
-        """The posterior variance of each direction, over the noise variance."""
-        return 1 / np.concatenate([self.spectrum + ridge, [self.count]], dtype=self.design.dtype)
+    def gains(self, ridges: Array) -> Array:
+        """The posterior variance of each direction under each ridge, over the noise variance."""
+        precision = self.spectrum[:, None] + ridges, np.full((1, len(ridges)), self.count)
+        return 1 / np.concatenate(precision, dtype=self.design.dtype)
 
     def rotated_weights(self, ridge: Array | float) -> Array:
         return self.moments / (self.spectrum[:, None] + ridge)
@@ -134,9 +139,14 @@ class Exact:
             rows = np.flatnonzero(np.isin(self.groups, chosen))
         design, centred = self.design[rows], self.centred[rows]
         groups = None if self.groups is None else self.groups[rows]
-        for ridge in self.candidates:
+        gains = self.gains(self.candidates)
+        shares = own_shares(design, design, gains) if groups is None else None
+        for i, ridge in enumerate(self.candidates):
             residuals = centred - design[:, :-1] @ self.rotated_weights(ridge)
-            residuals += unlearned(design, design, self.gain(ridge), residuals, groups)
+            if shares is None:
+                residuals += unlearned(design, design, gains[:, i], residuals, groups)
+            else:
+                residuals *= 1 + shares[:, [i]]
             yield centred, residuals, groups
 
     @property
@@ -188,12 +198,10 @@ class Exact:
         else:
             predicted = probe[:, :-1] @ weights
         values, which = np.unique(ridge, return_inverse=True)
-        if self.groups is None:  # each row then loses a multiple of its own residual
-            ones = np.ones_like(residuals[:, :1])
-            shares = np.hstack([unlearned(self.design, probe, self.gain(v), ones, None) for v in values])
-            predicted -= shares.take(which, 1) * residuals
+        if self.groups is None:
+            predicted -= own_shares(self.design, probe, self.gains(values)).take(which, 1) * residuals
         else:
-            for i, gain in enumerate(map(self.gain, values)):
+            for i, gain in enumerate(self.gains(values).T):
                 same = which == i
                 predicted[:, same] -= unlearned(self.design, probe, gain, residuals[:, same], self.groups)
         return self.mean + predicted + mean_shift(self.centred, self.groups, self.count)

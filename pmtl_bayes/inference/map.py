@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy
 from jax.stages import Lowered
-from scipy.optimize import OptimizeResult, minimize
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
@@ -63,12 +63,14 @@ def find_mode(
             return value, gradient
         return objective[0] + abs(objective[0]) + 1, np.zeros_like(gradient)  # the line search steps back
 
-    def record(intermediate_result: OptimizeResult) -> None:
+    def record(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
         objective.append(intermediate_result.fun)
         next(ticks, None)
 
     options = {"maxiter": max_steps, "ftol": tolerance}
-    result = minimize(evaluate, start[free], jac=True, method="L-BFGS-B", callback=record, options=options)
+    result = scipy.optimize.minimize(
+        evaluate, start[free], jac=True, method="L-BFGS-B", callback=record, options=options
+    )
     flat[free] = result.x
     return flat, {"converged": result.status != 1, "objective": np.array(objective)}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from pmtl_bayes.arrays import Array, Head, Record
 from pmtl_bayes.models import embedding
@@ -32,7 +32,7 @@ def _ordinal_base(family: Discrete, eta: Array, blur: Array, own: Parameters, la
 
     size = len(family.targets)
     start, bounds = np.r_[eta[family.outputs], np.zeros(size)], [(-30, 30)] * size + [(0, 100)] * size
-    loss(minimize(loss, start, bounds=bounds, method="L-BFGS-B").x)
+    loss(scipy.optimize.minimize(loss, start, bounds=bounds, method="L-BFGS-B").x)
 
 
 def _noise(family: Family, own: Parameters) -> Array | float:

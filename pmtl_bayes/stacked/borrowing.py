@@ -5,7 +5,7 @@ labels are made once for each fold, without that fold's labels, so no held-out l
 """
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 from scipy.special import log_softmax, softmax
 
 from pmtl_bayes.arrays import Array
@@ -38,7 +38,9 @@ def classify(phi: Array, marked: Array, groups: Array | None, new: Array) -> Arr
     exact = Exact.of(phi, marked, groups)
     ridge = exact.choose_ridge(np.zeros(marked.shape[1], int))
     held, (weights, intercept) = exact.held_out(ridge), exact.weights(ridge)
-    heat = minimize_scalar(lambda h: -(log_softmax(h * held, 1) * marked).sum(), bounds=(0, 20)).x
+    heat = scipy.optimize.minimize_scalar(
+        lambda h: -(log_softmax(h * held, 1) * marked).sum(), bounds=(0, 20)
+    ).x
     return softmax(float(heat) * (new @ weights + intercept), 1)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.conjugate import Exact
@@ -34,7 +34,9 @@ def fit_delta(errors: Array, available: Array) -> Array:
         return loss.sum() + 0.1 * logits @ logits, 2 * (weights * (pull - loss)).sum(0) + 0.2 * logits
 
     count = available.shape[1]
-    found = minimize(objective, np.zeros(count), jac=True, bounds=[(-9, 9)] * count, options={"maxiter": 12})
+    found = scipy.optimize.minimize(
+        objective, np.zeros(count), jac=True, bounds=[(-9, 9)] * count, options={"maxiter": 12}
+    )
     return renormalised(np.exp(found.x), np.ones(count))
 
 

@@ -80,7 +80,7 @@ def fit_kernel_expert(
                 phi[~labelled] @ weights[:, columns] + intercept[columns]
             )
             if generators is not None:
-                own = np.minimum(np.einsum("np,np,p->n", probe, probe, exact.gain(typical)), 1)
+                own = np.minimum(probe * probe @ exact.gains(typical[None])[:, 0], 1)
                 leverage[copy][:, s], leverage[copy][labelled, s] = own.mean(), own
 
     each(fit_set, range(sets))

@@ -92,7 +92,7 @@ def fit_additive(hinges: Hinges, copies: list[Flat], targets: Targets) -> tuple[
         shift /= own.var() if scale.logistic[c] else 1
         for score, phi in zip(scores, phis, strict=True):
             score[:, c] = phi @ weights[:, c]
-            score[known, c] = mode.held_out(phi[known], groups) - scale.log_odds[c] + shift
+            score[known, c] = mode.held_out(phi[known], groups, phi is phis[0]) - scale.log_odds[c] + shift
 
     each(fit_output, range(y.shape[1]))
     return Additive(hinges, weights), scores
