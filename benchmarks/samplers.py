@@ -16,7 +16,7 @@ import argparse
 import time
 import warnings
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -30,6 +30,7 @@ from pmtl_bayes import DataWarning, FitWarning, PartialMultiTask
 from pmtl_bayes.analysis.quantities import identified
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.inference.nuts import WARMUP
 from pmtl_bayes.models.gpmt import gpmt
 from pmtl_bayes.published.problem import Problem, joined
 
@@ -89,7 +90,7 @@ def targets(name, kind):
 def transcription(name, kind):
     """The same model function, priors and rows, with M sampled and nothing done to help the sampler.
 
-    It runs one chain, which has no R-hat.
+    It has as many chains, warm-up steps and draws as the library's sampler, and is compiled once.
     """
     (model, seconds), case = sampled(name, kind), load(name)
     ours, schema = model.fitted_.assembly, model.schema_
@@ -98,11 +99,14 @@ def transcription(name, kind):
     problem = Problem.of(*data, None, settings, np.random.default_rng(0))
     spec, batch = replace(problem.spec, dictionary="sampled"), jax.device_put(joined(problem.batches))
 
-    start = time.process_time()
-    warmup, kept = ARGS.direct
-    mcmc = MCMC(NUTS(lambda: gpmt(spec, batch)), num_warmup=warmup, num_samples=kept, progress_bar=False)
-    mcmc.run(jax.random.key(0), extra_fields=("num_steps",))
-    draws, extra = jax.device_get((mcmc.get_samples(True), mcmc.get_extra_fields(True)))
+    def chain(key):
+        kernel, length = NUTS(lambda: gpmt(spec, batch)), ours.posterior.stats["lp"].shape[1]
+        mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=length, progress_bar=False)
+        mcmc.run(key, extra_fields=("num_steps",))
+        return mcmc.get_samples(), mcmc.get_extra_fields()
+
+    start, keys = time.process_time(), jax.random.split(jax.random.key(0), model.chains)
+    draws, extra = jax.device_get(jax.jit(partial(jax.lax.map, chain))(keys))
     spent = time.process_time() - start
 
     posterior = Posterior("nuts", draws, extra | {"n_steps": extra["num_steps"]})
@@ -150,9 +154,6 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", choices=["default", "gpmt"], default=["default", "gpmt"])
     parser.add_argument("--latent-size", type=int, default=4, help="z of the preset")
     parser.add_argument("--completion", choices=["mixture", "product"])
-    parser.add_argument(
-        "--direct", type=int, nargs=2, default=[300, 500], help="warm-up and draws of the transcription"
-    )
     ARGS = parser.parse_args()
     warnings.simplefilter("ignore", DataWarning)
     warnings.simplefilter("ignore", FitWarning)  # the diagnostics are printed

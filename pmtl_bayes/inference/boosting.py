@@ -141,8 +141,7 @@ def boost(
         if not len(active) or round_ == ROUNDS:
             break
         candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
-        tickets = rng.random(n, "float32")
-        lots = Lots(candidates, rng.integers(LEVELS // BINS, size=offered), tickets)
+        lots = Lots(candidates, rng.integers(LEVELS // BINS, size=offered), rng.random(n).astype("float32"))
         owner, folds, flat = (
             np.repeat(active, count),
             np.tile(np.arange(count), len(active)),

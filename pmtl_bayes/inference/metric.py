@@ -14,7 +14,7 @@ from pmtl_bayes.models.bases import symmetric_eigen
 
 LARGEST_DENSE = 4000  # coordinates; beyond this only the scales are learned
 ENTRIES = 200_000  # in the directions: all of them are kept up to about 450 coordinates
-DRAWS_PER_DIRECTION = 4
+DRAWS_PER_DIRECTION = 4  # that a refinement changes
 NUDGE = 0.01  # the step of the finite differences
 
 

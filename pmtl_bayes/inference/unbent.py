@@ -20,6 +20,7 @@ from pmtl_bayes.models.embedding import membership
 from pmtl_bayes.models.gpmt import GpmtSpec
 
 KNEE = 8.0  # the sharpness of the softplus that keeps a latent axis from being stretched by 0
+CLEAR = 4.0  # the least signal, over its variance, of a latent axis that the data decide
 NUDGE = 0.02  # the step of the finite differences, in the logarithm of a view's Z_i
 
 
@@ -28,7 +29,7 @@ class Bends(NamedTuple):
 
     framed: Framed  # with an anchor, along which Z_B is diagonal at the origin
     rows: Tensor  # (R,) from 0 to 1, for the rows of Z
-    axes: Tensor  # (z,) from 0 to 1, for the latent axes
+    axes: Tensor  # (z,) 0 or 1, for the latent axes
     tilt: Tensor  # (m, m - 1): the change in the logarithm of each Z_i with the coordinates of δ
 
 
@@ -84,7 +85,7 @@ def sample_gpmt(
     real, m = framed.origin.dtype, len(spec.ranks)
     rows = np.clip(1 - np.repeat(spec.ranks, spec.ranks) * (spreads["forward"] ** 2).mean(1), 0, 1)
     signal = (density.unflatten(np.asarray(framed.origin))["backward_free"] ** 2).sum(1)
-    axes = signal / (signal + (spreads["backward_free"] ** 2).sum(1))
+    axes = signal > CLEAR * (spreads["backward_free"] ** 2).sum(1)
     bends = Bends(framed, rows.astype(real), axes.astype(real), np.zeros((m, m - 1), real))
     if m > 1:
         bends = bends._replace(tilt=_tilt(density, bends))

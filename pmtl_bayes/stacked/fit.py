@@ -63,7 +63,7 @@ def fit_fusion(
         if whole.coupling is not None:  # all the rows, so the factor is exact
             exact = whole._replace(coupling=whole.coupling._replace(reference=None))
             (whole,) = coupling.weighted([exact], weight, helped)
-        draws = settings.draws or 750
+        draws = settings.draws or 1000
         found = sample_fusion(density, whole, start, rng, draws=draws, chains=settings.chains, progress=shown)
     elif engine == "cccp" and refresh is not None:
         found = fit_cccp(density, data, start, refresh, coupling.own_parameters(density), progress=shown)
