@@ -4,7 +4,7 @@ Each fold's trees learn from the other folds, so every training row has a held-o
 output stops when that no longer improves. The fitted forest is the mean over folds.
 """
 
-from itertools import pairwise
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -82,10 +82,9 @@ def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Grow
     return np.hstack(columns), np.hstack(cuts)
 
 
-def add_trees(
-    levels: Array, lots: Lots, growth: Growth, eta: Array, y: Array, logistic: Array, share: Array
-) -> tuple[Array, Array, Array]:
+def add_trees(levels: Array, lots: Lots, growth: Growth, trees: tuple[Array, ...]) -> tuple[Array, ...]:
     """Add a tree to each row of `eta`, (trees, n), in place. Returns their columns, cuts and leaves."""
+    eta, y, logistic, share = trees
     slope, curvature = (term * share for term in link_terms(eta, y, logistic))
     column, cut = grow(levels, lots, slope, curvature, growth)
     leaf = descend(levels, column, cut.astype(np.uint8))
@@ -141,18 +140,13 @@ def boost(
         if not len(active) or round_ == ROUNDS:
             break
         candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
-        lots = Lots(candidates, rng.integers(LEVELS // BINS, size=offered), rng.random(n).astype("float32"))
-        owner, folds, flat = (
-            np.repeat(active, count),
-            np.tile(np.arange(count), len(active)),
-            eta.reshape(-1, n),
+        lots = Lots(
+            candidates, rng.integers(LEVELS // BINS, size=offered), np.array(rng.random(n), "float32")
         )
-        parts = [slice(*ends) for ends in pairwise(np.linspace(0, len(flat), pieces(flat) + 1, dtype=int))]
-        work = [
-            (flat[p], y[owner[p]], logistic[owner[p], None], known[owner[p]] * taught[folds[p]])
-            for p in parts
-        ]
-        found = each(lambda own: add_trees(*own), [(levels, lots, growth, *part) for part in work])
+        owner, share = np.repeat(active, count), (known[active, None] * taught).reshape(-1, n)
+        trees = eta.reshape(-1, n), y[owner], logistic[owner, None], share
+        parts = zip(*(np.array_split(array, pieces(share)) for array in trees), strict=True)
+        found = each(partial(add_trees, levels, lots, growth), parts)
         column, cut, value = map(np.concatenate, zip(*found, strict=True))
         chosen = np.bincount(column.ravel(), minlength=len(use))[candidates] * offered / column.size
         use[candidates] = 0.7 * use[candidates] + 0.3 * (0.3 + chosen)  # useful columns are offered more

@@ -218,6 +218,18 @@ jax.config.update("jax_num_cpu_devices", 2)  # this raises once anything has bee
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.parametrize("prepare", ["", "gc.disable(); gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_it_was(prepare):
+    script = f"""
+import gc
+{prepare}
+before = gc.isenabled(), gc.get_freeze_count() > 0
+from pmtl_bayes import PartialMultiTask
+assert (gc.isenabled(), gc.get_freeze_count() > 0) == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_every_public_name_can_be_reached_from_the_package():
     for name in dir(pmtl_bayes):
         assert getattr(pmtl_bayes, name).__name__.endswith(name)

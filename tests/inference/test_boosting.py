@@ -1,6 +1,7 @@
 import numpy as np
 from scipy.special import expit
 
+from pmtl_bayes.inference import boosting
 from pmtl_bayes.inference.boosting import Growth, boost, quantise
 from pmtl_bayes.models.trees import Forest
 
@@ -57,6 +58,15 @@ def test_trees_that_cannot_catch_up_stop_early():
     x, y = simulate()
     perfect = np.nan_to_num(np.column_stack([40 * y[:, 0] - 20, y[:, 1]]))
     assert len(boosted(x, y, perfect)[0].output) < 0.9 * len(boosted(x, y, np.zeros_like(y))[0].output)
+
+
+def test_sharing_a_round_among_threads_changes_no_tree(monkeypatch):
+    x, y = simulate(500)
+    whole = boosted(x, y, np.zeros_like(y))
+    monkeypatch.setattr(boosting, "PIECE", 1000)
+    shared = boosted(x, y, np.zeros_like(y))
+    np.testing.assert_array_equal(shared[1], whole[1])
+    np.testing.assert_array_equal(shared[0](x, 2), whole[0](x, 2))
 
 
 def test_no_threshold_is_a_rows_own_value():

@@ -70,6 +70,18 @@ def test_the_ridge_is_heavy_for_noise_and_light_for_signal():
     assert (nothing > 100 * signal).all()
 
 
+def test_classes_that_are_well_apart_get_a_heavier_ridge_whose_shrinking_is_undone():
+    rng, owners = np.random.default_rng(0), np.zeros(3, int)
+    y, centres = np.eye(3)[rng.integers(3, size=2100)], 0.3 * rng.normal(size=(3, 400))
+    x = y @ centres + rng.normal(size=(2100, 400))
+    exact = Exact.of(x[:100], y[:100])
+    ridge, factor = exact.choose_for_classes(owners)
+    assert (ridge > 5 * exact.choose_ridge(owners)).all()
+    scores = factor * ((x[100:] - exact.centre) @ exact.weights(ridge)[0])
+    assert (scores * (y[100:] - exact.mean)).sum() / (scores**2).sum() == pytest.approx(1, abs=0.1)
+    assert (scores.argmax(1) == y[100:].argmax(1)).mean() > 0.97
+
+
 def test_the_logistic_mode_finds_the_columns_that_matter_and_is_honest_held_out():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 12)).astype("float32")

@@ -88,8 +88,21 @@ def test_nuts_draws_the_exact_posterior():
     np.testing.assert_allclose(found.samples["total"], found.samples["weights"].sum(-1), atol=1e-5)
     assert {name: value.shape for name, value in found.stats.items()} == dict.fromkeys(STATS, (4, 990))
     assert not found.stats["diverging"].any()
+    assert found.stats["acceptance_rate"].mean() > 0.9  # the steps are nearly exact for a normal
+    assert found.stats["n_steps"].mean() < 5  # the metric has undone the scales and the correlations
+
+
+def skewed(spec, data):
+    numpyro.sample("heavy", dist.StudentT(3.0).expand([3]).to_event())
+    numpyro.sample("lopsided", dist.Gamma(0.7, 1.0).expand([3]).to_event())
+
+
+def test_nuts_is_exact_far_from_a_normal_too():
+    density = Density.of(skewed, None, None)
+    found = fit_nuts(density, None, density.flatten(), np.random.default_rng(0), draws=2000)
+    for name, truth in {"heavy": stats.t(3), "lopsided": stats.gamma(0.7)}.items():
+        assert stats.kstest(found.samples[name][:, ::5].ravel(), truth.cdf).pvalue > 0.001
     assert found.stats["acceptance_rate"].mean() == pytest.approx(0.9, abs=0.05)
-    assert found.stats["n_steps"].mean() < 10  # the metric has undone the scales and the correlations
 
 
 @pytest.mark.parametrize("engine", ["svi", "nuts"])
@@ -121,6 +134,18 @@ def test_the_metric_recovers_a_normal_from_curvature_or_from_draws():
         factor = found.colour(np.eye(4))
         np.testing.assert_allclose(factor @ PRECISION @ factor.T, np.eye(4), atol=0.02)
         np.testing.assert_allclose(found.whiten(factor), np.eye(4), atol=1e-9)
+
+
+def test_few_draws_mend_the_worst_direction_of_a_metric_and_keep_what_it_had():
+    rng = np.random.default_rng(3)
+    directions = np.linalg.qr(rng.normal(size=(300, 2))).Q
+    true = metric.Metric(rng.uniform(1, 2, 300), directions, np.array([0.2, 4.0]))
+    rough = metric.Metric(true.scale, directions[:, :1], true.stretch[:1])
+    normal = rng.normal(size=(200, 300))
+    change = rough.whiten(true.colour(np.eye(300)))
+    found = metric.refined(rough, normal @ change, normal @ np.linalg.inv(change).T)
+    spreads = np.linalg.svd(found.whiten(true.colour(np.eye(300))), compute_uv=False)
+    np.testing.assert_allclose(spreads, 1, atol=0.25)
 
 
 def test_straightening_fusion_is_a_change_of_variables():

@@ -33,6 +33,23 @@ def test_maximising_m_out_gives_the_sampled_density_at_the_ridge_solution():
     assert log_p("maximised") == pytest.approx(log_p("sampled", blend=best[..., 0]) - constant, rel=1e-5)
 
 
+@pytest.mark.parametrize("treatment", ["integrated", "maximised"])
+def test_the_gradient_is_that_of_the_marginal_written_directly(treatment):
+    def ours(target, atoms):
+        return log_density(dictionary, (target, atoms, STRENGTH, treatment), {}, {})[0]
+
+    def direct(target, atoms):
+        covariance, residual = (
+            atoms.mT @ atoms / 5 + np.eye(4) / STRENGTH,
+            (target - atoms.mean(1))[..., None],
+        )
+        volume = jax.numpy.linalg.slogdet(covariance)[1].sum() * (treatment == "integrated")
+        return -((residual * jax.numpy.linalg.solve(covariance, residual)).sum() + volume) / 2
+
+    for pair in zip(*(jax.jit(jax.grad(f, (0, 1)))(TARGET, ATOMS) for f in (ours, direct)), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5)
+
+
 def test_codes_are_centred_and_zero_where_unknown():
     heads = Head("binary", 2), Head("categorical", 3), Head("count")
     codes = label_codes(heads, np.array([[1, 0, 0], [0, 2, np.nan], [np.nan, np.nan, 7]]))

@@ -16,30 +16,45 @@ def test_each_view_is_embedded_by_its_own_rows_of_z():
     np.testing.assert_allclose(embedding.by_view(inputs, forward, (3, 1)), expected)
 
 
-@pytest.mark.parametrize("form", ["mixture", "product"])
-@pytest.mark.parametrize(("widths", "z"), [((2, 3, 1), 3), ((2, 3, 1), 7), ((2, 1, 1, 3, 2), 7)])
-def test_every_route_to_the_low_rank_graph_gives_the_general_density(widths, z, form):
-    rng, m, view = np.random.default_rng(1), len(widths), embedding.view_of(widths)
-    present = 1.0 * (rng.random((12, m)) < 0.6)
+@pytest.mark.parametrize(
+    ("widths", "z", "form", "pooling_cost"),
+    [
+        ((2, 3, 1), 3, "mixture", 0),
+        ((2, 3, 1), 7, "mixture", 0),
+        ((2, 1, 1, 3, 2), 7, "mixture", 0),
+        ((2, 1, 1, 3, 2), 3, "product", 10**6),
+        ((2, 1, 1, 3, 2), 3, "product", -(10**6)),
+    ],
+)
+def test_every_route_to_the_low_rank_graph_gives_the_general_density(
+    widths, z, form, pooling_cost, monkeypatch
+):
+    monkeypatch.setattr(embedding, "POOLING_COST", pooling_cost)
+    rng, m, view, ranks = np.random.default_rng(1), len(widths), embedding.view_of(widths), widths[::-1]
+    present = 1.0 * (rng.random((12, m)) < 0.5)
+    present[:2] = np.zeros(m), np.eye(m)[1]
     seen = present[:, view] * (rng.random((12, len(view))) < 0.8)
-    cells, each, backward = (
-        rng.normal(size=seen.shape),
-        rng.normal(size=(m, 12, z)),
-        rng.normal(size=(z, len(view))),
-    )
+    inputs = rng.normal(size=(m, 12, 3)) * present.T[..., None] * (np.arange(3) < np.c_[list(ranks)])[:, None]
+    cells, forward, backward = (rng.normal(size=s) for s in (seen.shape, (len(view), z), (z, len(view))))
     delta, noise = rng.dirichlet(np.ones(m)), 0.5 + rng.random((m, m))
     if form == "product":
         noise[:] = noise[0]
+    each = embedding.by_view(inputs, forward, ranks)
 
-    def both():
-        general = []
+    def general():
         for j in range(m):
             own = cells[:, view == j], seen[:, view == j], each @ backward[:, view == j]
             others = renormalised(delta, present * (np.arange(m) != j))
-            general.append(log_completion(*own, noise[:, j, None, None], others, form))
-        return embedding.log_graph(each, backward, cells, seen, widths, noise, delta, present, form), general
+            yield log_completion(*own, noise[:, j, None, None], others, form).sum()
 
-    np.testing.assert_allclose(*jax.jit(both)(), rtol=1e-4, atol=1e-4)
+    def low_rank():
+        if form == "mixture":
+            return embedding.log_mixture_graph(each, backward, cells, seen, widths, noise, delta, present)
+        return embedding.log_product_graph(proposed, cells, seen, widths, noise[0], present)
+
+    h, proposed = embedding.proposals(inputs, present, forward, backward, delta, ranks, widths)
+    np.testing.assert_allclose(h, embedding.pooled(each, renormalised(delta, present)), atol=1e-5)
+    np.testing.assert_allclose(*jax.jit(lambda: (low_rank(), sum(general())))(), rtol=1e-5)
 
 
 def test_the_error_by_moments_has_the_gradient_of_the_error_by_cells():
