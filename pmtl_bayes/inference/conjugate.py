@@ -170,7 +170,9 @@ class Exact:
             held = centred - residuals + mean_shift(centred, groups, self.count)
             found.append([products(owners, held, centred), products(owners, held, held)])
         (agreement, size), total = np.swapaxes(found, 0, 1), products(owners, centred, centred)
-        factor = np.maximum(agreement / size, 1)
+        # No more than the mean direction is shrunk by, or mere rounding would be scaled up into the label.
+        most = 1 + RIDGES * len(self.spectrum) / self.count
+        factor = np.clip(agreement / size, 1, most[:, None])
         explained = factor * (2 * agreement - factor * size) / total
         best = explained.max(0)
         slack = SLACK * np.maximum(best * (1 - best), 0) / np.sqrt(self.count * np.bincount(owners))

@@ -48,7 +48,7 @@ def _leg(
     mass = jnp.ones_like(centre)
     evaluate = jax.value_and_grad(lambda white: density.potential(centre + metric.colour(white), data))
 
-    def advance(step: Tensor, _: Tensor, state: Any) -> IntegratorState:
+    def circle(step: Tensor, _: Tensor, state: Any) -> IntegratorState:
         z, r, _, slope = state
         r = r - step / 2 * (slope - z)
         z, r = jnp.cos(step) * z + jnp.sin(step) * r, jnp.cos(step) * r - jnp.sin(step) * z
@@ -60,7 +60,7 @@ def _leg(
         kick, turn = jax.random.split(key)
         state = state._replace(r=jax.random.normal(kick, centre.shape, centre.dtype))
         step = jnp.exp(log_step)
-        tree = build_tree(advance, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (stop, depth))
+        tree = build_tree(circle, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (stop, depth))
         acceptance = tree.sum_accept_probs / tree.num_proposals
         state = IntegratorState(tree.z_proposal, state.r, tree.z_proposal_pe, tree.z_proposal_grad)
         found = {
@@ -116,9 +116,8 @@ def fit_nuts(
     points = [flat.astype(real) if np.isfinite(evaluate(flat)[0]) else start for flat in scattered]
 
     third = max(round((min(draws, WARMUP) if warmup is None else warmup) / 3 / LEG), 2)
-    log_step, on_device, legs = np.log(0.5 * density.size**-0.25), placed(metric), []
+    log_step, on_device, centre, legs = np.log(0.5 * density.size**-0.25), placed(metric), start, []
     # Traced here, once: NumPyro's handlers are not safe in threads.
-    centre = start
     example = (centre, start, *evaluate(start)), np.zeros(4, real), np.uint32(0)
     with full_precision():
         advance = _leg.lower(density, max_depth, data, on_device, *example).compile()

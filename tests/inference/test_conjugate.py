@@ -82,6 +82,15 @@ def test_classes_that_are_well_apart_get_a_heavier_ridge_whose_shrinking_is_undo
     assert (scores.argmax(1) == y[100:].argmax(1)).mean() > 0.97
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_undoing_the_shrinking_never_blows_rounding_up_into_the_label(size):
+    for n in range(30, 90, 3):
+        y = np.eye(3, dtype="float32")[np.random.default_rng(n).integers(3, size=n // size).repeat(size)]
+        exact = Exact.of(np.ones((n, 4), "float32"), y, np.arange(n) // size if size > 1 else None)
+        ridge, factor = exact.choose_for_classes(np.zeros(3, int))
+        np.testing.assert_allclose(factor * (exact.held_out(ridge) - exact.mean), 0, atol=1e-4)
+
+
 def test_the_logistic_mode_finds_the_columns_that_matter_and_is_honest_held_out():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 12)).astype("float32")
