@@ -24,12 +24,12 @@ import arviz as az
 import board
 import jax
 import numpy as np
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer.hmc import hmc
 
 from pmtl_bayes import DataWarning, FitWarning, PartialMultiTask
 from pmtl_bayes.analysis.quantities import identified
 from pmtl_bayes.assembly import Settings
-from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.nuts import WARMUP
 from pmtl_bayes.models.gpmt import gpmt
 from pmtl_bayes.published.problem import Problem, joined
@@ -91,6 +91,7 @@ def transcription(name, kind):
     """The same model function, priors and rows, with M sampled and nothing done to help the sampler.
 
     It has as many chains, warm-up steps and draws as the library's sampler, and is compiled once.
+    `hmc` is the kernel behind NumPyro's `NUTS`, with the same defaults. Its `MCMC` compiles each chain anew.
     """
     (model, seconds), case = sampled(name, kind), load(name)
     ours, schema = model.fitted_.assembly, model.schema_
@@ -99,17 +100,24 @@ def transcription(name, kind):
     problem = Problem.of(*data, None, settings, np.random.default_rng(0))
     spec, batch = replace(problem.spec, dictionary="sampled"), jax.device_put(joined(problem.batches))
 
+    density = Density.of(gpmt, spec, batch)
+    begin, transition = hmc(potential_fn_gen=lambda data: partial(density.potential, data=data))
+    begin, transition = jax.jit(begin, static_argnums=1), jax.jit(transition)
+
     def chain(key):
-        kernel, length = NUTS(lambda: gpmt(spec, batch)), ours.posterior.stats["lp"].shape[1]
-        mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=length, progress_bar=False)
-        mcmc.run(key, extra_fields=("num_steps",))
-        return mcmc.get_samples(), mcmc.get_extra_fields()
+        point = jax.random.uniform(key, (density.size,), minval=-2, maxval=2)  # NumPyro's default start
+        state = begin(point, WARMUP, model_args=(batch,), rng_key=key)
+        for step in range(WARMUP + ours.posterior.stats["lp"].shape[1]):
+            state = transition(state, (batch,))
+            if step >= WARMUP:
+                yield jax.device_get((state.z, state.diverging, state.num_steps))
 
     start, keys = time.process_time(), jax.random.split(jax.random.key(0), model.chains)
-    draws, extra = jax.device_get(jax.jit(partial(jax.lax.map, chain))(keys))
+    runs = [list(zip(*chain(key), strict=True)) for key in keys]
+    flat, diverging, steps = map(np.array, zip(*runs, strict=True))
+    posterior = density.posterior("nuts", flat, batch, {"diverging": diverging, "n_steps": steps})
     spent = time.process_time() - start
 
-    posterior = Posterior("nuts", draws, extra | {"n_steps": extra["num_steps"]})
     direct = describe(f"{name} direct", replace(ours, coders=problem.coders, posterior=posterior), spent)
     scales, every = describe(f"{name} ours", ours, seconds) / direct
     print(f"ESS per CPU second, ours over direct: {scales:.1f} for δ and the scales, {every:.1f} for all")
