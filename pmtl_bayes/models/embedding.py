@@ -47,12 +47,16 @@ def misfit(h: Tensor, backward: Tensor, cells: Tensor, seen: Tensor) -> Tensor:
     return seen * (h @ backward - cells) ** 2
 
 
+def _inverse(total: Tensor) -> Tensor:
+    """1 / total, and 0 where that is 0."""
+    return (total > 0) / (total + (total == 0))
+
+
 def source_weights(delta: Tensor, present: Tensor) -> Tensor:
     """(source, view, n): δ renormalised over the views that a row has, other than the view proposed."""
     others = 1 - np.eye(present.shape[1], dtype="float32")
     weights = (delta * present).T
-    total = others @ weights
-    return weights[:, None] * others[..., None] * (1 / (total + (total == 0)))
+    return weights[:, None] * others[..., None] * _inverse(others @ weights)
 
 
 @jax.custom_vjp
@@ -91,11 +95,6 @@ def view_errors(each: Tensor, backward: Tensor, cells: Tensor, seen: Tensor, mem
     terms = jnp.concatenate([*(h[k] * h[k:] for k in range(len(h))), h])
     coefficients = jnp.concatenate([summed(pairs, seen), summed(-2 * backward, seen * cells)])
     return _paired(terms, coefficients) + member @ (seen * cells**2).T
-
-
-def _inverse(total: Tensor) -> Tensor:
-    """1 / total, and 0 where that is 0."""
-    return (total > 0) / (total + (total == 0))
 
 
 def proposals(
