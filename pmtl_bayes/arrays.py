@@ -52,11 +52,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.present)
 
-    def take(self, index: Array | slice) -> "Rows":
+    def take(self, index: Array | slice) -> Rows:
         """The rows at some positions."""
         return Rows(tuple(block[index] for block in self.blocks), self.present[index])
 
-    def hide(self, hidden: Array) -> "Rows":
+    def hide(self, hidden: Array) -> Rows:
         """The same rows, without the views that the (n, m) mask marks."""
         blocks = (
             np.where(gone[:, None], np.float32("nan"), block)

@@ -170,7 +170,7 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         self._warn_if_untrusted()
         return self
 
-    def _fit(self, X: Any, y: Any, groups: Any, rest: "Rest | None") -> None:
+    def _fit(self, X: Any, y: Any, groups: Any, rest: Rest | None) -> None:
         options = self.get_params()
         check_options(options)
         rng, table = generator(self.random_state), as_table(X)

@@ -74,11 +74,11 @@ class Forecast(Record):
     warps: dict[int, Array]  # by target, on `GRID`
 
     @classmethod
-    def of(cls, heads: tuple[Head, ...], predictor: Predictor) -> "Forecast":
+    def of(cls, heads: tuple[Head, ...], predictor: Predictor) -> Forecast:
         return cls(heads, tuple(mix(family, summaries(family, predictor)) for family in families(heads)), {})
 
     @classmethod
-    def base_rates(cls, heads: tuple[Head, ...], labels: Array) -> "Forecast":
+    def base_rates(cls, heads: tuple[Head, ...], labels: Array) -> Forecast:
         """One row: what the labels alone predict."""
         parts = []
         for family in families(heads):
@@ -122,7 +122,7 @@ class Forecast(Record):
         found = count_quantiles(member, level) if self.heads[t].kind == "count" else member.ppf(level)
         return np.minimum(found, self.heads[t].cap)
 
-    def recalibrated(self, labels: Array, groups: Array | None = None) -> "Forecast":
+    def recalibrated(self, labels: Array, groups: Array | None = None) -> Forecast:
         """With the warps that these labels, which the forecast has not seen, call for."""
         warps = {}
         for t, member in self.numeric():

@@ -57,7 +57,7 @@ class Mappings(Record):
         pairs: Pairs,
         predictor: Callable[[Array], Predictor],
         rng: np.random.Generator,
-    ) -> "Mappings":
+    ) -> Mappings:
         """`predictor` is that of some training rows. `pairs` are always tabulated."""
         targets = [t for t, head in enumerate(heads) if head.classes]
         if sum(head.classes for head in heads) > CLASSES:

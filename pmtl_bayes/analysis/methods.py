@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Inspectable:
     """A mixin of `PartialMultiTask`. It goes to the left of `BaseEstimator`, whose displays it replaces."""
 
-    def to_datatree(self, X: Any = None, y: Any = None) -> "xarray.DataTree":
+    def to_datatree(self, X: Any = None, y: Any = None) -> xarray.DataTree:
         """The posterior and the prior for ArviZ. `X` adds predictive draws, and `y` the log-likelihood."""
         check_is_fitted(self)
         return import_module("pmtl_bayes.analysis.datatree").to_datatree(self, X, y)

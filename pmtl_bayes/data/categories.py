@@ -32,7 +32,7 @@ class Category(Record):
     rates: Array
 
     @classmethod
-    def learn(cls, name: Name, codes: Array, values: list[Any]) -> "Category":
+    def learn(cls, name: Name, codes: Array, values: list[Any]) -> Category:
         check_limit(
             len(values), MAX_CLASSES, f"categories in column {show(name)}", "is it an id or free text?"
         )

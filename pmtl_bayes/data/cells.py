@@ -21,7 +21,7 @@ def as_number(value: Any) -> float | None:
     """The number that a value is or spells, if any."""
     try:
         return None if isinstance(value, str) and "_" in value else float(value)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -26,7 +26,7 @@ class Counts(Record):
     scale: float
 
     @classmethod
-    def learn(cls, matrix: sparse.csr_array, present: Array, kinds: Array) -> "Counts":
+    def learn(cls, matrix: sparse.csr_array, present: Array, kinds: Array) -> Counts:
         """Fit to a matrix from `compress`."""
         values, columns, width = matrix.data, matrix.indices, matrix.shape[1]
         sizes = np.sort(np.abs(values)).astype(float)

@@ -69,7 +69,7 @@ class Layout(Record):
     unnamed: tuple[Name, ...]
 
     @classmethod
-    def of(cls, table: Table) -> "Layout":
+    def of(cls, table: Table) -> Layout:
         columns = {key: tuple(source.names) for key, source in table.sources.items()}
         return cls(columns, tuple(key for key, source in table.sources.items() if not source.named))
 

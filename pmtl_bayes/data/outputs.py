@@ -81,7 +81,7 @@ def flatten(frame: pd.DataFrame, joint: str = "_") -> pd.DataFrame:
     return frame.set_axis([f"{name}{joint}{part}" for name, part in frame.columns], axis=1)
 
 
-def sample(schema: Schema, X: Any, draws: Array) -> "xarray.Dataset":
+def sample(schema: Schema, X: Any, draws: Array) -> xarray.Dataset:
     """A variable per target, over the dimensions draw and row, from (S, n, T) draws.
 
     Variables are named by `variable_names`, and keep the target's own name in the attribute `target`.

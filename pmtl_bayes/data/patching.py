@@ -93,7 +93,7 @@ def _write(cells: Any, rows: Array, values: Array) -> Any:
     if kind not in "biuf" or values.dtype != object:
         try:
             return pd.Series(merged).astype(cells.dtype).array
-        except (TypeError, ValueError, OverflowError, NotImplementedError):
+        except TypeError, ValueError, OverflowError, NotImplementedError:
             pass  # such as an Arrow column of nulls alone
     return pd.Series(merged).infer_objects().array
 

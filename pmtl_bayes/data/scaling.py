@@ -31,7 +31,7 @@ class Scaling(Record):
     scale: Array
 
     @classmethod
-    def learn(cls, cells: Array, low: Array, high: Array, kinds: Array, shuffled: Array) -> "Scaling":
+    def learn(cls, cells: Array, low: Array, high: Array, kinds: Array, shuffled: Array) -> Scaling:
         """Fit to (n, d) cells with known extremes, from the first rows in the order `shuffled`."""
         size = max(SAMPLE_ROWS, SAMPLE_CELLS // max(1, cells.shape[1]))
         rows = shuffled[~np.isnan(cells).all(1)[shuffled]]

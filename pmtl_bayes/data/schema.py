@@ -49,7 +49,7 @@ class Schema(Record):
         missing_codes: Any = None,
         applies: Any = None,
         groups: Any = None,
-    ) -> "Schema":
+    ) -> Schema:
         """Learn from training data. If `groups` names a column of X, patterns and defaults leave it out."""
         table = as_table(X)
         require_unique(table.index, "X")

@@ -91,7 +91,7 @@ class Source:
             return np.zeros(1, np.intp), [lone]
         try:
             codes, values = pd.factorize(self._objects[:, j] if small else self.cells(j))
-        except (TypeError, NotImplementedError):
+        except TypeError, NotImplementedError:
             name = show(self.names[j])
             raise InputError(f"column {name} holds lists or the like, not single values") from None
         return codes, [plain(value) for value in values.tolist()]

@@ -114,12 +114,12 @@ class Table:
         order = self.orders[self.keys[j]]
         return np.zeros(len(self), bool) if order is None else order < 0
 
-    def renamed(self, names: Mapping[Name, Sequence[Name]]) -> "Table":
+    def renamed(self, names: Mapping[Name, Sequence[Name]]) -> Table:
         """The same table, with new column names for some sources."""
         changed = {key: replace(self.sources[key], names=list(new)) for key, new in names.items()}
         return replace(self, sources=self.sources | changed) if changed else self
 
-    def beside(self, other: Any, what: str) -> "Table":
+    def beside(self, other: Any, what: str) -> Table:
         """Labels or groups on this table's rows: by index if both have one, and otherwise by position."""
         source = as_source(other, what, column=True)
         if source.ids is None and any(order is not None for order in self.orders.values()):

@@ -47,7 +47,7 @@ class Target(Record):
         return np.array(classes, dtype) if isinstance(dtype, np.dtype) else pd.array(classes, dtype)
 
     @classmethod
-    def learn(cls, name: Name, spec: Any, y: Table, j: int, applies: Array, missing: Codes) -> "Target":
+    def learn(cls, name: Name, spec: Any, y: Table, j: int, applies: Array, missing: Codes) -> Target:
         """Fit to the rows of column `j` that the target applies to, given what the user declared."""
         kind, order, cap = _declared(name, spec)
         if kind not in ("real", "count"):

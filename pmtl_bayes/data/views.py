@@ -65,7 +65,7 @@ class View(Record):
     @classmethod
     def learn(
         cls, name: Name, table: Table, columns: Array, first: int, declared: Collection[Name], missing: Codes
-    ) -> "View":
+    ) -> View:
         """Fit to some columns of a table, of which the `declared` ones are categories whatever they hold.
 
         `first` is the number of columns in the views that the user listed before this one.

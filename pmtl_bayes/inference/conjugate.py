@@ -92,7 +92,7 @@ class Exact:
     @classmethod
     def of(
         cls, features: Array, outputs: Array, groups: Array | None = None, more: Sums | None = None
-    ) -> "Exact":
+    ) -> Exact:
         """From rows that are kept, for their held-out predictions, and the sums of any `more`."""
         count, centre, mean = len(features), features.mean(0), outputs.mean(0)
         if more is not None:

@@ -65,14 +65,14 @@ class Density:
     sites: tuple[tuple[str, tuple[int, ...]], ...]  # names and unconstrained shapes
 
     @classmethod
-    def of(cls, model: Model, spec: Hashable, data: Any) -> "Density":
+    def of(cls, model: Model, spec: Hashable, data: Any) -> Density:
         """Find the latent sites by tracing alone: nothing is computed or compiled."""
         leaves, structure = jax.tree.flatten(data)
         return cls._traced(model, spec, structure, tuple(map(jax.typeof, leaves)))
 
     @classmethod
     @lru_cache(64)
-    def _traced(cls, model: Model, spec: Hashable, structure: Any, leaves: tuple[Any, ...]) -> "Density":
+    def _traced(cls, model: Model, spec: Hashable, structure: Any, leaves: tuple[Any, ...]) -> Density:
         data, sites = structure.unflatten(leaves), []
 
         def placeholder(site: dict[str, Any]) -> Tensor:

@@ -63,7 +63,7 @@ def find_mode(
             return value, gradient
         return objective[0] + abs(objective[0]) + 1, np.zeros_like(gradient)  # the line search steps back
 
-    def record(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
+    def record(intermediate_result: scipy.optimize.OptimizeResult) -> None:
         objective.append(intermediate_result.fun)
         next(ticks, None)
 

@@ -35,11 +35,11 @@ class Metric(NamedTuple):
         return scaled + (scaled @ self.directions * (1 / self.stretch - 1)) @ self.directions.T
 
     @classmethod
-    def diagonal(cls, scale: Array) -> "Metric":
+    def diagonal(cls, scale: Array) -> Metric:
         return cls(scale, np.zeros((len(scale), 0)), np.zeros(0))
 
     @classmethod
-    def of(cls, scale: Array, variances: Array, directions: Array) -> "Metric":
+    def of(cls, scale: Array, variances: Array, directions: Array) -> Metric:
         """From the eigenpairs of a scaled covariance, of which those farthest from 1 are kept."""
         kept = np.argsort(-np.abs(np.log(variances)))[: ENTRIES // len(scale)]
         return cls(scale, directions[:, kept], np.sqrt(variances[kept]))

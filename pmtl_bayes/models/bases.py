@@ -37,7 +37,7 @@ class Projection(Record):
     directions: Array  # (d, r), orthonormal
 
     @classmethod
-    def learn(cls, x: Block, rank: int, rng: np.random.Generator) -> "Projection":
+    def learn(cls, x: Block, rank: int, rng: np.random.Generator) -> Projection:
         """By one pass of randomised subspace iteration, or exactly where the rows or the columns are few."""
         (n, d), mean = x.shape, x.mean(0).astype("float32")
 
@@ -88,7 +88,7 @@ class Hinges(Record):
     scale: Array
 
     @classmethod
-    def learn(cls, x: Array, quantiles: tuple[float, ...] = KNOTS) -> "Hinges":
+    def learn(cls, x: Array, quantiles: tuple[float, ...] = KNOTS) -> Hinges:
         """Knots at quantiles of the observed cells of `x`, which has NaN for the others."""
         parts = [np.zeros((0, 5))]
         for j, values in enumerate(x.T):

@@ -33,7 +33,7 @@ class Gaussian(Record):
     precision: Array
 
     @classmethod
-    def learn(cls, x: Array, steps: int, start: "Gaussian | None" = None) -> "Gaussian":
+    def learn(cls, x: Array, steps: int, start: Gaussian | None = None) -> Gaussian:
         """EM on rows with NaN for missing, from `start` or else from the pairwise covariances."""
         n, d = x.shape
         seen = (~np.isnan(x)).astype(float)

@@ -54,7 +54,7 @@ class Kernel(Record):
     @classmethod
     def learn(
         cls, x: Block, scale: Array, size: int, groups: Array | None, rng: np.random.Generator
-    ) -> tuple["Kernel", Array]:
+    ) -> tuple[Kernel, Array]:
         """Up to `size` landmarks, and the rows that the first of them are the centres of.
 
         A cluster's rows are from different groups. The centre of identical rows would be that row, so centres
@@ -116,7 +116,7 @@ class Basis:
     @classmethod
     def learn(
         cls, x: Block, scale: Array, size: int, groups: Array | None, rng: np.random.Generator
-    ) -> "Basis":
+    ) -> Basis:
         """With `size` 0 the basis is linear."""
         kernel, members = Kernel.learn(x, scale, size, groups, rng)
         identity = np.eye(len(kernel.lengths), dtype="float32")

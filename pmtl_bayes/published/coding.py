@@ -52,7 +52,7 @@ class ViewCoder(Record):
     wave_unit: float = 1.0
 
     @classmethod
-    def learn(cls, block: Block, rank: int, kernel: bool, rng: np.random.Generator) -> "ViewCoder":
+    def learn(cls, block: Block, rank: int, kernel: bool, rng: np.random.Generator) -> ViewCoder:
         """From the rows that have the view."""
         if not block.shape[0]:
             block = np.zeros((1, block.shape[1]), "float32")

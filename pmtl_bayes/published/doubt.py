@@ -59,7 +59,7 @@ class Doubt(Record):
     profile: Array  # (U,) each cell's share of its view's noise variance, with a mean of 1 in each view
 
     @classmethod
-    def of(cls, spec: GpmtSpec, draws: Parameters, sample: Batch, labels: Array) -> "Doubt":
+    def of(cls, spec: GpmtSpec, draws: Parameters, sample: Batch, labels: Array) -> Doubt:
         """From a few posterior draws and some of the training rows."""
         m, owner, view = len(spec.ranks), owners(spec.heads), embedding.view_of(spec.widths)
         data = sample._replace(

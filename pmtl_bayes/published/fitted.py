@@ -39,7 +39,7 @@ class Published(Record):
     typical: float  # the prior median of the site `head_scale`
 
     @classmethod
-    def of(cls, problem: Problem, posterior: Posterior, labels: Array) -> "Published":
+    def of(cls, problem: Problem, posterior: Posterior, labels: Array) -> Published:
         doubt = Doubt.of(problem.spec, posterior.thinned(FEW), problem.sample, labels)
         return cls(problem.spec, problem.coders, posterior, doubt, problem.start.head_scale)
 
@@ -94,7 +94,7 @@ class Published(Record):
         """See `quantities.identified`."""
         return identified(self.spec, self.coders, self.posterior.samples)
 
-    def prior(self, rows: Rows | None, draws: int, rng: np.random.Generator) -> "Published":
+    def prior(self, rows: Rows | None, draws: int, rng: np.random.Generator) -> Published:
         """The same model with draws from the priors, which leave out every factor and so need no rows."""
         keys = jax.random.split(jax.random.key(rng.integers(2**31)), draws)
         found = prior_draws(self.spec, self.typical, keys)

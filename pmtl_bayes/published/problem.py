@@ -62,7 +62,7 @@ class Problem:
         settings: Settings,
         rng: np.random.Generator,
         variant: str = "gpmt",
-    ) -> "Problem":
+    ) -> Problem:
         if variant not in VARIANTS:
             raise InputError(f"preset must be one of {', '.join(VARIANTS)}, not {variant!r}")
         if settings.basis not in (None, "linear", "kernel"):

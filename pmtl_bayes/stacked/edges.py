@@ -50,7 +50,7 @@ class Source(NamedTuple):
     @classmethod
     def of(
         cls, codes: Array, has: Array, curved: bool, groups: Array | None, rng: np.random.Generator
-    ) -> "Source":
+    ) -> Source:
         x = filled(codes)
         if not curved or x.shape[1] not in CURVED or has.sum() < FEWEST:
             return cls(x)

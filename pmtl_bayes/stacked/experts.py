@@ -35,10 +35,10 @@ class Opinions(NamedTuple):
     features: Array | None = None  # (n, F), where targets are coupled
 
     @classmethod
-    def joined(cls, parts: list["Opinions"]) -> "Opinions":
+    def joined(cls, parts: list[Opinions]) -> Opinions:
         return parts[0] if len(parts) == 1 else jax.tree.map(lambda *each: np.concatenate(each, -2), *parts)
 
-    def take(self, rows: Array | slice) -> "Opinions":
+    def take(self, rows: Array | slice) -> Opinions:
         return jax.tree.map(lambda array: array[..., rows, :], self)
 
     def consensus(self, scale: Scale) -> Array:

@@ -148,7 +148,7 @@ def fit_experts(
     linked: list[list[Array]] = []
     if plan.tall:
         additive, first = fit_additive(affordable_hinges(tables[0], targets), tables, targets)
-        inputs = list(map(tree_inputs, tables, absence))
+        inputs = list(map(tree_inputs, tables, absence, strict=True))
         further = drills(tables[0], graph.spans, absence[0], worth)
         forest, second = fit_trees(inputs, first, further, targets, rng, settings.progress)
         linked, relevance, size = [first, second], additive.relevance(tables[0]), size * 5 // 8

@@ -108,7 +108,7 @@ class Targets:
     groups: Array | None
 
     @classmethod
-    def of(cls, labels: Array, heads: tuple[Head, ...], groups: Array | None) -> "Targets":
+    def of(cls, labels: Array, heads: tuple[Head, ...], groups: Array | None) -> Targets:
         outputs, owner, known = as_outputs(labels, heads), owners(heads), ~np.isnan(labels)
         counts, sets = np.maximum(known.sum(0), 1), label_sets(known)
         mean = (np.nansum(outputs, 0, dtype=float) / counts[owner]).astype("float32")
@@ -127,7 +127,7 @@ class Targets:
     def deviations(self) -> Array:
         return (self.outputs - self.scale.mean) / self.scale.spread
 
-    def take(self, rows: Array) -> "Targets":
+    def take(self, rows: Array) -> Targets:
         return replace(
             self, outputs=self.outputs[rows], groups=None if self.groups is None else self.groups[rows]
         )

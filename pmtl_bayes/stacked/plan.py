@@ -21,7 +21,7 @@ class Plan(NamedTuple):
     borrow: bool  # the expert that also learns from the rows of a target's partners
 
     @classmethod
-    def of(cls, rows: Rows, labels: Array, heads: tuple[Head, ...], settings: Settings) -> "Plan":
+    def of(cls, rows: Rows, labels: Array, heads: tuple[Head, ...], settings: Settings) -> Plan:
         """Where all the targets are paired, they share what they know through the coupling or not at all."""
         pairs, curved = choose_pairs(labels, heads, settings), settings.basis != "linear"
         codes, owner = joint_widths(rows), owners(heads)

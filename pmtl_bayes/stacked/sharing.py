@@ -69,7 +69,7 @@ class Sharing(Record):
     directions: Regression
 
     @classmethod
-    def learn(cls, pairs: Pairs, basis: Basis, completed: Array, rng: np.random.Generator) -> "Sharing":
+    def learn(cls, pairs: Pairs, basis: Basis, completed: Array, rng: np.random.Generator) -> Sharing:
         phi = basis(completed[:: -(-len(completed) // 2000)])
         projection = Projection.learn(phi, DIRECTIONS, rng)
         weights = BASIS_SCALE * projection.directions / np.sqrt(projection.encode(phi).var(0).sum() + 1e-9)

@@ -33,7 +33,7 @@ class Dataset:
     y: pd.DataFrame
 
     @classmethod
-    def gather(cls, files: Joined, features: Sequence[Column], targets: Sequence[Column]) -> "Dataset":
+    def gather(cls, files: Joined, features: Sequence[Column], targets: Sequence[Column]) -> Dataset:
         """Read the columns. One that is in no file is all gaps."""
         types: dict[File, dict[str, ColumnType]] = defaultdict(dict)
         for column in [*features, *targets]:

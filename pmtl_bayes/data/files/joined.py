@@ -96,7 +96,7 @@ class Joined:
     id_name: str | None
 
     @classmethod
-    def of(cls, tables: dict[File, Table], id_name: str | None, notation: Notation) -> "Joined":
+    def of(cls, tables: dict[File, Table], id_name: str | None, notation: Notation) -> Joined:
         """Join tables on a column of ids. Without one, a single table's rows are counted."""
         if id_name is None:
             if len(tables) > 1:

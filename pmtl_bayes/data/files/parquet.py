@@ -24,11 +24,11 @@ class Batch(NamedTuple):
     stored: pa.Table
     positions: Array
 
-    def take(self, index: Array) -> "Batch":
+    def take(self, index: Array) -> Batch:
         return Batch(self.stored.take(index), self.positions[index])
 
     @classmethod
-    def joined(cls, batches: list["Batch"]) -> "Batch":
+    def joined(cls, batches: list[Batch]) -> Batch:
         stored, positions = zip(*batches, strict=True)
         return cls(pa.concat_tables(stored), np.concatenate(positions))
 
@@ -63,7 +63,7 @@ class Parquet:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (FileNotFoundError, PermissionError, MemoryError):
+        except FileNotFoundError, PermissionError, MemoryError:
             raise
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self.path} is damaged, or not Parquet: {error}") from error

@@ -73,7 +73,7 @@ class Table:
                 chosen.setdefault(self.position(name), name)
         return list(chosen.values())
 
-    def keep(self, mask: Array) -> "Table":
+    def keep(self, mask: Array) -> Table:
         """The table with only the marked rows."""
         if mask.all():
             return self
