@@ -18,16 +18,17 @@ type Kind = Literal["binary", "categorical", "ordinal", "real", "count"]
 
 
 class Record:
-    """Base of the dataclasses that a model file may hold. Class and field names are the file format."""
+    """Base of the dataclasses that a model file may hold, each under a tag that never changes."""
 
-    known: ClassVar[dict[str, type]] = {}
+    tag: ClassVar[str]
+    by_tag: ClassVar[dict[str, type[Record]]] = {}
 
-    def __init_subclass__(cls) -> None:
-        Record.known[cls.__name__] = cls
+    def __init_subclass__(cls, tag: str) -> None:
+        cls.tag, Record.by_tag[tag] = tag, cls
 
 
 @dataclass(frozen=True)
-class Head(Record):
+class Head(Record, tag="head"):
     """One target as a model sees it. Labels are an (n, T) float array with NaN for unknown.
 
     A discrete label is a class code from 0, a real one is standardised, and a count is as given.

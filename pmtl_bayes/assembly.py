@@ -10,6 +10,8 @@ from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.inference.density import Posterior
 from pmtl_bayes.models.graph import Completion
 
+CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums
+
 
 class Predictor(NamedTuple):
     """Posterior draws of what the heads take; see `models.likelihoods`."""

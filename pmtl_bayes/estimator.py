@@ -14,22 +14,23 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from pmtl_bayes import advice, correspondence, storage
 from pmtl_bayes.analysis.methods import Inspectable
 from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.data import outputs
 from pmtl_bayes.data.checks import review
 from pmtl_bayes.data.completion import check_prob
 from pmtl_bayes.data.limits import check_draws
+from pmtl_bayes.data.ordering import row_hashes
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import Table, as_table
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.fitting import Fitted, HeldOut, fit_rows
+from pmtl_bayes.io import model_file
 from pmtl_bayes.options import check_options, generator, read_settings, storable
-from pmtl_bayes.ordering import row_hashes
+from pmtl_bayes.prediction import advice, correspondence
+from pmtl_bayes.prediction.fitted import Fitted, HeldOut, fit_rows
 
 if TYPE_CHECKING:
-    from pmtl_bayes.streaming import Rest
+    from pmtl_bayes.io.streaming import Rest
 
 LATENT = "latent_"  # the start of the name of each column of the embedding
 SAVED = ("schema_", "fitted_", "metadata_", "n_features_in_")
@@ -166,7 +167,9 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
 
         It holds the features, the columns that `targets` names and, if `groups` is given, that column.
         """
-        self._fit(*import_module("pmtl_bayes.streaming").training_data(Path(path), self.get_params(), groups))
+        self._fit(
+            *import_module("pmtl_bayes.io.streaming").training_data(Path(path), self.get_params(), groups)
+        )
         self._warn_if_untrusted()
         return self
 
@@ -228,7 +231,7 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         predict = partial(self.predict_table, prob=prob)
-        import_module("pmtl_bayes.streaming").write_answers(
+        import_module("pmtl_bayes.io.streaming").write_answers(
             predict, Path(path), Path(output), id, self.progress
         )
 
@@ -314,12 +317,12 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         if not isinstance(self.random_state, int | np.integer):
             options["random_state"] = None
         state = {name: getattr(self, name) for name in SAVED}
-        storage.save(path, {"options": storable(options), "state": state})
+        model_file.save(path, {"options": storable(options), "state": state})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a saved model. Nothing in the file is run."""
-        match storage.load(path):
+        match model_file.load(path):
             case {"options": dict(options), "state": dict(state)} if state.keys() >= set(SAVED):
                 if unknown := sorted(options.keys() - cls().get_params()):
                     raise InputError(

@@ -13,11 +13,11 @@ from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import as_table
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.estimator import PartialMultiTask
-from pmtl_bayes.fitting import fit_rows
-from pmtl_bayes.forecast import Forecast
 from pmtl_bayes.metrics import top_misses
 from pmtl_bayes.options import check_options, generator, read_settings
-from pmtl_bayes.progress import track
+from pmtl_bayes.prediction.fitted import fit_rows
+from pmtl_bayes.prediction.forecast import Forecast
+from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.stacked.sampling import folds
 
 PAPER_GRID = {

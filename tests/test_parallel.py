@@ -4,7 +4,7 @@ import pytest
 import scipy.linalg  # noqa: F401  (it loads both libraries)
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from pmtl_bayes.parallel import each, serial_blas
+from pmtl_bayes.runtime.parallel import each, serial_blas
 
 
 def blas_threads(_=None):

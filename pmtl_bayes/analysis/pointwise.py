@@ -10,9 +10,9 @@ import pandas as pd
 
 from pmtl_bayes.arrays import Array, Head, Rows
 from pmtl_bayes.assembly import Predictor
-from pmtl_bayes.fitting import batches
+from pmtl_bayes.data.ordering import row_hashes
 from pmtl_bayes.models.likelihoods import Discrete, Numeric, families
-from pmtl_bayes.ordering import row_hashes
+from pmtl_bayes.prediction.fitted import batches
 
 
 def training_positions(model: Any, rows: Rows) -> Array:

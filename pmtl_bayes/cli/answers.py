@@ -8,18 +8,19 @@ from typing import Any
 import pandas as pd
 
 import pmtl_bayes
-from pmtl_bayes import evaluation, streaming
-from pmtl_bayes.atomic import atomic_path
+from pmtl_bayes import evaluation
 from pmtl_bayes.cli.console import say
-from pmtl_bayes.cli.io import data_paths, emit, guard, lone_parquet
-from pmtl_bayes.data.files.dataset import Dataset
-from pmtl_bayes.data.files.joined import Paths, unused_name
-from pmtl_bayes.data.files.new_rows import read_new_rows
-from pmtl_bayes.data.files.results import completed, with_ids
-from pmtl_bayes.data.files.write import SEPARATORS, TABLE_SUFFIXES
+from pmtl_bayes.cli.files import data_paths, emit, guard, lone_parquet
 from pmtl_bayes.data.outputs import flatten
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.progress import track
+from pmtl_bayes.io import streaming
+from pmtl_bayes.io.atomic import atomic_path
+from pmtl_bayes.io.dataset import Dataset
+from pmtl_bayes.io.joined import Paths, unused_name
+from pmtl_bayes.io.new_rows import read_new_rows
+from pmtl_bayes.io.results import completed, with_ids
+from pmtl_bayes.io.write import SEPARATORS, TABLE_SUFFIXES
+from pmtl_bayes.runtime.progress import track
 
 PAGE_SUFFIXES = (".html", ".htm")
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")

@@ -9,7 +9,7 @@ import pandas as pd
 
 import pmtl_bayes
 from pmtl_bayes.cli.answers import PAGE_SUFFIXES
-from pmtl_bayes.cli.io import guard, readable
+from pmtl_bayes.cli.files import guard, readable
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.evaluation import evaluate
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import pmtl_bayes
-from pmtl_bayes.atomic import atomic_path
 from pmtl_bayes.cli.console import say
-from pmtl_bayes.cli.io import data_paths, guard, lone_parquet
-from pmtl_bayes.data.files.draft import draft_spec
-from pmtl_bayes.data.files.new_rows import read_new_rows
-from pmtl_bayes.data.files.parquet import Batch
-from pmtl_bayes.data.files.spec import KEYS, read_spec
-from pmtl_bayes.data.files.training import read_training
+from pmtl_bayes.cli.files import data_paths, guard, lone_parquet
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.streaming import Rest, draw_sample
+from pmtl_bayes.io.atomic import atomic_path
+from pmtl_bayes.io.draft import draft_spec
+from pmtl_bayes.io.new_rows import read_new_rows
+from pmtl_bayes.io.parquet import Batch
+from pmtl_bayes.io.spec import KEYS, read_spec
+from pmtl_bayes.io.streaming import Rest, draw_sample
+from pmtl_bayes.io.training import read_training
 
 
 def init(args: Namespace) -> None:

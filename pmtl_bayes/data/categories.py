@@ -25,7 +25,7 @@ def in_order(labels: Iterable[Any]) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class Category(Record):
+class Category(Record, tag="category"):
     """The levels of a column, and how often each was seen."""
 
     levels: tuple[Any, ...]

@@ -15,7 +15,7 @@ from pmtl_bayes.errors import InputError
 
 
 @dataclass(frozen=True)
-class Condition(Record):
+class Condition(Record, tag="condition"):
     """A column is one of `values` or, if that is None, between `low` and `high` inclusive."""
 
     column: Name

@@ -18,7 +18,7 @@ CLIP = 12.0
 
 
 @dataclass(frozen=True)
-class Counts(Record):
+class Counts(Record, tag="counts"):
     """z = log1p(x / typical) / scale for every column alike, and the mirror image of that below zero."""
 
     support: Support

@@ -62,7 +62,7 @@ def _only_column(table: Table, view: Name, name: Name) -> int:
 
 
 @dataclass(frozen=True)
-class Layout(Record):
+class Layout(Record, tag="layout"):
     """Every column of the training tables, used or not, and the tables that had no column names."""
 
     columns: dict[Name, tuple[Name, ...]]

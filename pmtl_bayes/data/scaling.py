@@ -18,7 +18,7 @@ CHUNK_CELLS = 65_536  # worked on at a time, to stay in the processor's cache
 
 
 @dataclass(frozen=True)
-class Scaling(Record):
+class Scaling(Record, tag="scaling"):
     """z = (g(x) - centre) / scale, where g is arcsinh((x - origin) / bend) if `bend` > 0, and else x.
 
     A constant column has an infinite scale, and an empty one a NaN centre.

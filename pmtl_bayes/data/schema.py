@@ -25,7 +25,7 @@ from pmtl_bayes.errors import InputError
 
 
 @dataclass(frozen=True)
-class Schema(Record):
+class Schema(Record, tag="schema"):
     """The views and targets of a fit. Each `X` is a `Table`, or anything that `as_table` reads.
 
     Views and their columns are sorted by name, so that the order in which they come changes no fit.

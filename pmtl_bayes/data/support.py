@@ -14,7 +14,7 @@ def threshold(rate: Array, variance: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Support(Record):
+class Support(Record, tag="support"):
     """An entry per column. `low` and `high` are NaN for a column that was empty."""
 
     low: Array

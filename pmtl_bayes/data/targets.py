@@ -21,7 +21,7 @@ PAIRS = (("no", "yes"), ("n", "y"), ("false", "true"), ("negative", "positive"),
 
 
 @dataclass(frozen=True)
-class Target(Record):
+class Target(Record, tag="target"):
     """One target. A real one is modelled as (y - centre) / scale."""
 
     name: Name

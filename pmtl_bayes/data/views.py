@@ -52,7 +52,7 @@ class Remarks:
 
 
 @dataclass(frozen=True)
-class View(Record):
+class View(Record, tag="view"):
     """A view's columns, sorted by name. Its block holds the numeric ones first, then each category's."""
 
     name: Name

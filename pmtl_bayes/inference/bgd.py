@@ -23,7 +23,7 @@ from pmtl_bayes.models.embedding import by_view, pooled
 from pmtl_bayes.models.gpmt import Batch, GpmtSpec, alone, features
 from pmtl_bayes.models.graph import renormalised
 from pmtl_bayes.models.likelihoods import families, observe
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.progress import track
 
 LEG = 20_000  # rows, about, between updates of the progress bar
 

@@ -12,8 +12,8 @@ import numpy as np
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.laplace import link_loss, link_terms
 from pmtl_bayes.models.trees import Forest, descend
-from pmtl_bayes.parallel import each
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.parallel import each
+from pmtl_bayes.runtime.progress import track
 
 RATE = 0.2
 ROUNDS = 200

@@ -13,7 +13,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.density import Density, Posterior, Refresh
 from pmtl_bayes.inference.map import find_mode
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.progress import track
 
 
 def fit_cccp(

@@ -34,7 +34,7 @@ def full_precision() -> AbstractContextManager[Any]:
 
 
 @dataclass(frozen=True)
-class Posterior(Record):
+class Posterior(Record, tag="posterior"):
     """Draws of a model's latent and deterministic sites, each of shape (chain, draw, ...).
 
     A point estimate is one draw. `stats` holds what the engine knows of its own run: `converged` and

@@ -12,7 +12,7 @@ from jax.stages import Lowered
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.density import Density, Posterior, Refresh
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.progress import track
 
 
 @partial(jax.jit, static_argnums=0)

@@ -19,7 +19,7 @@ from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.density import Density, Posterior, full_precision
 from pmtl_bayes.inference.metric import Metric, from_curvature, refined
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.progress import track
 
 LEG = 25  # transitions per compiled call
 WARMUP = 300  # transitions by default, or as few as half of that where the draws are fewer

@@ -13,7 +13,7 @@ from jax.stages import Lowered
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.density import Density, Posterior, Refresh
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.progress import track
 
 WINDOW = 40  # steps between checks for convergence, at least
 CUTS = 3  # plateaus, each of which cuts the step size, before the end

@@ -30,7 +30,7 @@ def squared_lengths(x: Block) -> Array:
 
 
 @dataclass(frozen=True)
-class Projection(Record):
+class Projection(Record, tag="projection"):
     """A wide view's leading principal directions. A sparse block is never centred in memory."""
 
     mean: Array  # (d,)
@@ -75,7 +75,7 @@ class Projection(Record):
 
 
 @dataclass(frozen=True)
-class Hinges(Record):
+class Hinges(Record, tag="hinges"):
     """The bends of a piecewise-linear function of each column, with the straight line taken out.
 
     A missing cell has no bend, so its straight part alone follows the completed value.

@@ -26,7 +26,7 @@ def patterns(mask: Array) -> Iterator[tuple[Array, Array]]:
 
 
 @dataclass(frozen=True)
-class Gaussian(Record):
+class Gaussian(Record, tag="gaussian"):
     """Conditioning takes one Cholesky factor per pattern of missing cells."""
 
     mean: Array

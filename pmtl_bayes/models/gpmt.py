@@ -34,7 +34,7 @@ NOISE_FLOOR = 0.1  # views may be exact functions of each other, and their likel
 
 
 @dataclass(frozen=True)
-class GpmtSpec(Record):
+class GpmtSpec(Record, tag="gpmt_spec"):
     """The structure of the model."""
 
     heads: tuple[Head, ...]

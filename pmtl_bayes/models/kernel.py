@@ -30,7 +30,7 @@ def clusters(x: Block, most: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Kernel(Record):
+class Kernel(Record, tag="kernel"):
     """k(x, l) = (1 + |x - l|² / bandwidth)^-½ at each landmark l, after scaling the columns.
 
     This is a scale mixture of Gaussian kernels, so it is smooth at long range and still resolves near
@@ -90,7 +90,7 @@ class Kernel(Record):
 
 
 @dataclass(frozen=True)
-class Regression(Record):
+class Regression(Record, tag="regression"):
     """A fitted function on a `Basis`, with the whitening and the projection folded into its weights."""
 
     kernel: Kernel

@@ -24,7 +24,7 @@ def descend(x: Array, column: Array, threshold: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Forest(Record):
+class Forest(Record, tag="forest"):
     """Trees sorted by the output that they add to."""
 
     column: Array  # (trees, splits)

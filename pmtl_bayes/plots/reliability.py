@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from pmtl_bayes.analysis.sample import some_labelled
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.forecast import Forecast
 from pmtl_bayes.plots.canvas import BLUE, GREY, ORANGE, canvas, chosen_targets, finished
+from pmtl_bayes.prediction.forecast import Forecast
 
 ROWS, CELLS = 20_000, 400_000  # the most rows, and rows times targets
 EDGES = np.array([0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97])

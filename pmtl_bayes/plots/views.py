@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from pmtl_bayes.analysis.quantities import weights
 from pmtl_bayes.analysis.sample import some_rows
 from pmtl_bayes.arrays import Array, Rows
-from pmtl_bayes.fitting import Fitted
 from pmtl_bayes.models.bases import dense
 from pmtl_bayes.plots.canvas import (
     BLUE,
@@ -26,6 +25,7 @@ from pmtl_bayes.plots.canvas import (
     percent,
     room,
 )
+from pmtl_bayes.prediction.fitted import Fitted
 
 MOST_VIEWS = 24
 WORTH_VIEWS = 3000  # rows times views

@@ -34,7 +34,7 @@ def with_waves(scores: Array, frequencies: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class ViewCoder(Record):
+class ViewCoder(Record, tag="view_coder"):
     """One view. φ is its principal scores, which is only a rotation unless the view is wide.
 
     The cells of a narrow view are its columns, and those of a wide one its scores. Both are divided by one

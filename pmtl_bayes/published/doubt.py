@@ -43,7 +43,7 @@ def _noise(family: Family, own: Parameters) -> Array | float:
 
 
 @dataclass(frozen=True)
-class Doubt(Record):
+class Doubt(Record, tag="doubt"):
     """η from all the views would be Σ δ_i η_i, and a row has Σ δ'_i η_i, with δ' renormalised.
 
     Their difference has the variance -½ Σ a_i a_j D_ij, where a = δ - δ' and D_ij is the mean squared

@@ -29,7 +29,7 @@ def _each(draws: Parameters) -> Iterator[Parameters]:
 
 
 @dataclass(frozen=True)
-class Published(Record):
+class Published(Record, tag="published"):
     """An `assembly.Assembly`. The posterior's sites are those of `models.gpmt`."""
 
     spec: GpmtSpec

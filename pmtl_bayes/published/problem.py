@@ -13,9 +13,9 @@ from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.standardised import Framed, Standardised
 from pmtl_bayes.models.dictionary import label_codes, nearest
 from pmtl_bayes.models.gpmt import Batch, GpmtSpec, gpmt
-from pmtl_bayes.parallel import serial_blas
 from pmtl_bayes.published.coding import ViewCoder, encode, learn_coders
 from pmtl_bayes.published.start import Start, spectral_start
+from pmtl_bayes.runtime.parallel import serial_blas
 
 VARIANTS = ("gpmt", "gpmt-u", "gpmt-i")
 LAMBDA1, LAMBDA2 = 0.1, 0.01  # the middle of the paper's grids

@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from pmtl_bayes import plots
 from pmtl_bayes.analysis.pointwise import training_positions
 from pmtl_bayes.analysis.sample import some_labelled
-from pmtl_bayes.atomic import atomic_path
 from pmtl_bayes.data.tables import Table, as_table
 from pmtl_bayes.errors import DataWarning, InputError
 from pmtl_bayes.evaluation import evaluate
+from pmtl_bayes.io.atomic import atomic_path
 from pmtl_bayes.report.markup import render
 
 ROWS, CELLS = 20_000, 400_000  # the most rows that are scored, and rows times targets

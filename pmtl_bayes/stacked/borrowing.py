@@ -12,7 +12,7 @@ from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.conjugate import Exact
 from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.models.mutual_information import Pairs, coupled, one_hot
-from pmtl_bayes.parallel import each
+from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.outputs import Targets, as_outputs
 from pmtl_bayes.stacked.sampling import folds
 

@@ -21,7 +21,7 @@ from pmtl_bayes.models.kernel import Kernel
 
 
 @dataclass(frozen=True)
-class Edge(Record):
+class Edge(Record, tag="edge"):
     """One view's proposal for the codes of another."""
 
     source: int
@@ -39,7 +39,7 @@ class Edge(Record):
 
 
 @dataclass(frozen=True)
-class Node(Record):
+class Node(Record, tag="node"):
     """One view as a destination."""
 
     projection: Projection | None
@@ -80,7 +80,7 @@ class Node(Record):
 
 
 @dataclass(frozen=True)
-class Graph(Record):
+class Graph(Record, tag="graph"):
     nodes: tuple[Node, ...]
     gaussian: Gaussian
     form: Completion

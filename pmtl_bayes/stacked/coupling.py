@@ -18,7 +18,7 @@ from pmtl_bayes.models.mutual_information import (
     one_hot,
     pointwise,
 )
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.stacked.batching import Batches
 
 FOLDS = 4

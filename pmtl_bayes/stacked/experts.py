@@ -61,7 +61,7 @@ class Opinions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reader(Record):
+class Reader(Record, tag="reader"):
     """Turns partial rows into the complete inputs of the experts that see a whole row."""
 
     graph: Graph
@@ -81,7 +81,7 @@ def tree_inputs(table: Flat, absence: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Experts(Record):
+class Experts(Record, tag="experts"):
     reader: Reader
     scale: Scale
     sets: Array  # (T,): each target's set of labelled rows

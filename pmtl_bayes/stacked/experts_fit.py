@@ -13,8 +13,8 @@ from pmtl_bayes.inference.conjugate import Sums
 from pmtl_bayes.inference.sharded import accumulate, sums_of
 from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.kernel import Basis, Regression
-from pmtl_bayes.parallel import each
-from pmtl_bayes.progress import track
+from pmtl_bayes.runtime.parallel import each
+from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.stacked.borrowing import fit_borrower
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.experts import Experts, Opinions, Reader, tree_inputs

@@ -14,7 +14,7 @@ from pmtl_bayes.inference.cccp import fit_cccp
 from pmtl_bayes.inference.density import Density, Posterior
 from pmtl_bayes.inference.straightened import sample_fusion
 from pmtl_bayes.models.fusion import FusionSpec
-from pmtl_bayes.parallel import serial_blas
+from pmtl_bayes.runtime.parallel import serial_blas
 from pmtl_bayes.stacked import coupling
 from pmtl_bayes.stacked.batching import batch_size, blank_batch, fusion_batches
 from pmtl_bayes.stacked.density import fusion_density

@@ -30,7 +30,7 @@ def precise(rows: Rows) -> Rows:
 
 
 @dataclass(frozen=True)
-class Stack(Record):
+class Stack(Record, tag="stack"):
     """An `assembly.Assembly`. The posterior's sites are those of `models.fusion`."""
 
     experts: Experts

@@ -9,7 +9,7 @@ from pmtl_bayes.arrays import Array, Block, Rows
 from pmtl_bayes.models.bases import Projection, dense, filled
 from pmtl_bayes.models.gaussian import Gaussian
 from pmtl_bayes.models.graph import Completion
-from pmtl_bayes.parallel import each
+from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.completion import Graph, Node
 from pmtl_bayes.stacked.edges import Source, learn_edges
 from pmtl_bayes.stacked.sampling import folds, subsample

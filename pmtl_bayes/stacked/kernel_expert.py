@@ -8,7 +8,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array, Block
 from pmtl_bayes.inference.conjugate import Exact, Sums
 from pmtl_bayes.models.kernel import Basis, Regression
-from pmtl_bayes.parallel import each
+from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.outputs import Targets
 
 PROBES = 16  # posterior draws of the weights, per set of labelled rows, that measure a new row's leverage

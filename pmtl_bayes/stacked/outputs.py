@@ -43,7 +43,7 @@ def label_sets(known: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Scale(Record):
+class Scale(Record, tag="scale"):
     """How each output is centred and scaled for the experts, and how their scores reach η."""
 
     heads: tuple[Head, ...]

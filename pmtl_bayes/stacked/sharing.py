@@ -62,7 +62,7 @@ def reach(heads: tuple[Head, ...], pairs: Pairs) -> Array:
 
 
 @dataclass(frozen=True)
-class Sharing(Record):
+class Sharing(Record, tag="sharing"):
     """The features: each coupled output as a probability and as a score, then the basis's directions."""
 
     pairs: Pairs

@@ -12,7 +12,7 @@ from pmtl_bayes.inference.conjugate import mean_shift
 from pmtl_bayes.inference.laplace import fit_mode, link_loss
 from pmtl_bayes.models.bases import KNOTS, Hinges
 from pmtl_bayes.models.trees import Forest
-from pmtl_bayes.parallel import each
+from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.outputs import Targets
 from pmtl_bayes.stacked.sampling import folds
 
@@ -32,7 +32,7 @@ class Flat(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Additive(Record):
+class Additive(Record, tag="additive"):
     """A piecewise-linear function of each column. Predicts the deviation of each output's link."""
 
     hinges: Hinges

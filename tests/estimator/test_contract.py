@@ -14,9 +14,11 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
 import pmtl_bayes
-from pmtl_bayes import DataWarning, InputError, PartialMultiTask, estimator, progress, storage
+from pmtl_bayes import DataWarning, InputError, PartialMultiTask, estimator
+from pmtl_bayes.data.ordering import row_hashes
+from pmtl_bayes.io import model_file
 from pmtl_bayes.models.kernel import Kernel
-from pmtl_bayes.ordering import row_hashes
+from pmtl_bayes.runtime import progress
 
 CALLS = ["predict", "predict_proba", "predict_interval", "predict_table", "impute", "impute_interval"]
 CALLS += ["transform", "next_view", "uncertainty"]
@@ -104,12 +106,12 @@ def test_saved_pickled_and_copied_models_answer_alike(model, clinic, answers, tm
 
 def test_a_file_with_a_newer_option_or_no_model_is_refused(model, tmp_path):
     model.save(path := tmp_path / "model.pmtl")
-    saved = storage.load(path)
+    saved = model_file.load(path)
     for change, message in [
         ({"options": {"novel": 1}}, "'novel'.*upgrade"),
         ({"state": {}}, "no fitted model"),
     ]:
-        storage.save(path, saved | change)
+        model_file.save(path, saved | change)
         with pytest.raises(InputError, match=message):
             PartialMultiTask.load(path)
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pmtl_bayes import DataWarning, InputError, PartialMultiTask, fitting
+from pmtl_bayes import DataWarning, InputError, PartialMultiTask, assembly
 from pmtl_bayes.cli import main
-from pmtl_bayes.data.files import parquet
+from pmtl_bayes.io import parquet
 from pmtl_bayes.stacked import experts_fit
 
 SPEC = """\
@@ -27,7 +27,7 @@ cost = "real"
 @pytest.fixture(scope="module", autouse=True)
 def small_limits():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "CORE_ROWS", 300)
+        patch.setattr(assembly, "CORE_ROWS", 300)
         patch.setattr(parquet, "BATCH_ROWS", 1000)
         yield
 
@@ -71,8 +71,8 @@ def test_the_core_of_a_table_in_memory_is_a_random_sample(clinic, monkeypatch):
 
     X, y = clinic.patients(12_000)
     y = y["sick"] == "yes"
-    monkeypatch.setattr(fitting, "CORE_ROWS", 2000)
-    monkeypatch.setattr(fitting, "fit_stack", recording)
+    monkeypatch.setattr(assembly, "CORE_ROWS", 2000)
+    monkeypatch.setattr("pmtl_bayes.prediction.fitted.fit_stack", recording)
     with pytest.raises(KeyboardInterrupt):
         clinic.fit(X, y, targets=None, random_state=0)
 
@@ -87,7 +87,7 @@ def test_every_label_is_used_exactly_once(clinic, table, tmp_path, monkeypatch, 
     table.assign(family=np.arange(4000) % 1000, site=np.arange(4000) // 2000).to_parquet(
         tmp_path / "a.parquet"
     )
-    monkeypatch.setattr(fitting, "fit_stack", recording)
+    monkeypatch.setattr("pmtl_bayes.prediction.fitted.fit_stack", recording)
     with pytest.raises(KeyboardInterrupt):
         clinic.make().fit_parquet(tmp_path / "a.parquet", groups)
     costs = np.vstack(seen)[:, 2]

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from jaxlib import _jax
 
-from pmtl_bayes import PartialMultiTask, fitting
-from pmtl_bayes.data.files.parquet import Parquet
+from pmtl_bayes import PartialMultiTask, assembly
+from pmtl_bayes.io.parquet import Parquet
 
 folder, (port, rank, processes, devices), scenario = Path(sys.argv[1]), map(int, sys.argv[2:6]), sys.argv[6]
 jax.config.update("jax_platforms", "cpu")
@@ -30,7 +30,7 @@ if processes > 1:
         shutdown_timeout_seconds=60 if scenario == "fit" else 3,
     )
 
-fitting.CORE_ROWS = 200
+assembly.CORE_ROWS = 200
 read = Parquet.batches
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 from pmtl_bayes import InputError, PartialMultiTask
-from pmtl_bayes.acquisition import outcomes
+from pmtl_bayes.prediction.acquisition import outcomes
 
 VIEWS = {"intake": ["age"], "scan": ["mass", "echo"], "lab": ["sugar"], "quiz": ["mood"]}
 COLUMNS = sum(VIEWS.values(), [])

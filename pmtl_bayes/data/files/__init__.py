@@ -1,1 +1,0 @@
-"""Users' files: tables in CSV, TSV, Parquet or .xlsx, and the TOML file that describes them."""

@@ -1,0 +1,1 @@
+"""Files: readers, writers, the TOML file, Parquet streams and the model file."""

@@ -1,0 +1,111 @@
+"""The TOML file that says which columns are views and which are targets."""
+
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from pmtl_bayes.data.names import hint
+from pmtl_bayes.errors import InputError
+from pmtl_bayes.io.cells import MISSING_TEXT
+from pmtl_bayes.io.numbers import MARKS
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The file's keys. Views, targets, `categorical` and `missing_codes` take names or glob patterns."""
+
+    views: dict[str, list[str]]
+    targets: dict[str, Any]
+    id: str | None = None
+    groups: str | None = None
+    categorical: list[str] = field(default_factory=list)
+    decimal: str | None = None
+    missing_text: list[str] = field(default_factory=lambda: list(MISSING_TEXT))
+    costs: dict[str, float] = field(default_factory=dict)
+    missing_codes: dict[str, list[Any]] = field(default_factory=dict)
+    applies: dict[str, dict[str, Any]] = field(default_factory=dict)
+    model: dict[str, Any] = field(default_factory=dict)
+
+
+KEYS = [key.name for key in fields(Spec)]
+_SECTIONS = ("views", "targets", "costs", "missing_codes", "applies", "model")
+_SETTINGS = [key for key in KEYS if key not in _SECTIONS]
+
+
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise InputError(problem)
+
+
+def _refuse_unknown(keys: Collection[str], known: Collection[str], what: str) -> None:
+    for key in keys:
+        advice = hint(key, known) or f"; the choices are {', '.join(known)}"
+        _require(key in known, f"{key!r} is not {what}{advice}")
+
+
+def _listed(value: Any, where: str, types: tuple[type, ...] = (str,)) -> list[Any]:
+    """A list, or a single value as a list of one."""
+    values = value if isinstance(value, list) else [value]
+    what = "names in quotes" if types == (str,) else "numbers or text"
+    _require(all(isinstance(item, types) for item in values), f"{where} must be a list of {what}")
+    return values
+
+
+def _check_layout(raw: dict[str, Any], options: Collection[str]) -> None:
+    for key in raw:
+        _require(key not in options, f"{key!r} belongs under [model]")
+    _refuse_unknown(raw, KEYS, "a key of this file")
+    for section in ("views", "targets"):
+        _require(raw.get(section), f"there is nothing under [{section}]")
+    for section in _SECTIONS:
+        entries = raw.get(section, {})
+        _require(isinstance(entries, dict), f"{section} must be a section, headed [{section}]")
+        for key, value in entries.items():
+            # TOML gives a setting at the foot of the file to the last section.
+            named = key in raw["views"] or section == "applies"
+            stray = key in _SETTINGS and (not named or (key == "id" and isinstance(value, str)))
+            _require(not stray, f"`{key}` must come before the first [section]")
+            dotted = isinstance(value, dict) and section in ("views", "costs", "missing_codes")
+            _require(not dotted, f"under [{section}], put a name with a dot in quotes: {key}...")
+    _refuse_unknown(raw.get("model", {}), options, "an option of [model]")
+    _refuse_unknown(raw.get("costs", {}), raw["views"], "a view, so it can have no cost")
+
+
+def _checked(raw: dict[str, Any], options: Collection[str]) -> Spec:
+    _check_layout(raw, options)
+    for key in ("id", "groups"):
+        _require(key not in raw or (isinstance(raw[key], str) and raw[key]), f"{key} must name a column")
+    _require(raw.get("decimal", ".") in MARKS, 'decimal must be "." or ","')
+    for key in ("categorical", "missing_text"):
+        if key in raw:
+            raw[key] = _listed(raw[key], key)
+    for view, columns in raw["views"].items():
+        raw["views"][view] = _listed(columns, f"the view {view!r}")
+        _require(columns, f"the view {view!r} has no columns")
+    for target, kind in raw["targets"].items():
+        _require(
+            isinstance(kind, str | list | dict),
+            f'the target {target!r} must be a kind such as "binary", or a list of its classes in order',
+        )
+    for view, cost in raw.get("costs", {}).items():
+        is_cost = type(cost) in (int, float) and 0 < cost < float("inf")
+        _require(is_cost, f"the cost of {view!r} must be a number above 0, without quotes")
+    for column, codes in raw.get("missing_codes", {}).items():
+        raw["missing_codes"][column] = _listed(codes, f"the missing codes of {column!r}", (str, int, float))
+    for name, rule in raw.get("applies", {}).items():
+        _require(isinstance(rule, dict), f'under [applies], write {name} = {{ column = ["value"] }}')
+    return Spec(**raw)
+
+
+def read_spec(path: Path, options: Collection[str]) -> Spec:
+    """Read and check a TOML file. `options` are the keys that its [model] section may have."""
+    try:
+        return _checked(tomllib.loads(path.read_text("utf-8-sig")), options)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text, as a TOML file must be; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

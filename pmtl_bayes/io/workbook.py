@@ -1,0 +1,120 @@
+"""Reading .xlsx workbooks."""
+
+import re
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+
+from pmtl_bayes.data.names import hint
+from pmtl_bayes.errors import InputError
+from pmtl_bayes.io.header import HEAD_ROWS, column_names, find_header, header_score
+from pmtl_bayes.io.table import Table
+
+
+def _value(cell: Any) -> Any:
+    """A cell's value. A whole number that is shown with leading zeros, such as 007, is text."""
+    value = cell.value
+    if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))
+    return value
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).removesuffix(" 00:00:00")
+
+
+def _rows(sheet: Any) -> Iterator[Sequence[Any]]:
+    sheet.reset_dimensions()  # some programs record a size that would cut the table short
+    return sheet.iter_rows()
+
+
+def _head(sheet: Any) -> list[list[str]]:
+    return [[_text(_value(cell)) for cell in row] for row in islice(_rows(sheet), HEAD_ROWS)] or [[]]
+
+
+def _choose_sheet(path: Path, book: Any, wanted: Collection[str]) -> str:
+    """The sheet whose header has most of the wanted names or, with none wanted, most names."""
+    scores = {}
+    for sheet in book.worksheets:
+        head = _head(sheet)
+        header = head[find_header(head, wanted)]
+        score = header_score(header, wanted)
+        scores[sheet.title] = (*score, 0 if any(score) else sum(map(bool, header)))
+    best = [title for title, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and any(scores[best[0]]):
+        raise InputError(
+            f"{path}: the sheets {best[0]!r} and {best[1]!r} could both be the table; "
+            f"name one, as in '{path}#{best[0]}'"
+        )
+    return best[0]
+
+
+def _read_values(path: Path, title: str) -> list[list[Any]]:
+    """Every row of a sheet, with each formula's stored result."""
+    with closing(openpyxl.load_workbook(path, read_only=True)) as book:
+        cells = [list(row) for row in _rows(book[title])]
+        values = [[_value(cell) for cell in row] for row in cells]
+    formulas = [cell for row in cells for cell in row if cell.data_type == "f"]
+    if not formulas:
+        return values
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        results = [list(row) for row in _rows(book[title])]
+        for formula in formulas:
+            result = results[formula.row - 1][formula.column - 1]
+            if result.value is None and result.data_type == "n":
+                raise InputError(
+                    f"{path}, cell {formula.coordinate}: a formula with no stored result; "
+                    "open the file in a spreadsheet program and save it"
+                )
+            values[formula.row - 1][formula.column - 1] = _value(result)
+    return values
+
+
+def _column(values: list[Any]) -> pa.Array:
+    """Numbers, if the sheet stores nothing else in this column; otherwise text."""
+    types = set(map(type, values)) - {type(None)}
+    if types and types <= {int, float} and all(abs(value or 0) < 2**53 for value in values):
+        return pa.array(values)
+    # A stored 1.234 among text is written 1.2340, so that it cannot pass for a thousand and more.
+    cells = [_text(value) for value in values]
+    for at, value in enumerate(values):
+        if type(value) is float and re.fullmatch(r"-?\d+\.\d{3}", cells[at]):
+            cells[at] += "0"
+    return pa.array(cells, pa.large_string())
+
+
+def read_workbook(path: Path, title: str | None, wanted: Collection[str]) -> Table:
+    """The table on the named sheet, or on the one that holds the wanted names."""
+    named = title is not None
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and validation rules
+            with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+                title = title or _choose_sheet(path, book, wanted)
+                if title not in book.sheetnames:
+                    raise InputError(f"{path} has no sheet {title!r}{hint(title, book.sheetnames)}")
+                head = _head(book[title])
+            rows = _read_values(path, title)
+    except (BadZipFile, KeyError, ParseError) as error:
+        raise InputError(f"{path} is empty, damaged or not an .xlsx workbook") from error
+    at = find_header(head, wanted)
+    header, body = head[at], rows[at + 1 :]
+    width = max(map(len, [header, *body]))
+    header += [""] * (width - len(header))
+    values = [[row[place] if place < len(row) else None for row in body] for place in range(width)]
+    used = [place for place in range(width) if header[place] or any(map(_text, values[place]))]
+    return Table(
+        f"{path}#{title}" if named else str(path),
+        column_names([header[place] for place in used]),
+        [_column(values[place]) for place in used],
+        np.arange(len(body)) + at + 2,
+    )

@@ -1,0 +1,1 @@
+"""What any fit answers: forecasts, imputation, acquisition and explanation."""

@@ -1,0 +1,1 @@
+"""Threads and progress bars, for every layer."""
