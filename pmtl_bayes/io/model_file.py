@@ -1,8 +1,8 @@
 """The model file: a zip of a JSON manifest and NumPy arrays. Nothing is pickled, so loading runs no code.
 
 In the manifest, scalars and lists stand for themselves, and anything else is an object with one key: `tuple`,
-`dict`, `array`, `scalar` or `record`. A record is its tag and its fields. A later format may add tags, and
-fields that have a default; any other change needs a step in `migrations`.
+`dict`, `array`, `scalar`, `sparse` or `record`. A record is its tag and its fields. A later format may add
+tags, and fields that have a default; any other change needs a step in `migrations`.
 """
 
 import dataclasses
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.errors import InputError
@@ -83,6 +84,11 @@ def _pack(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         arrays.append(np.asarray(value))
         return {"array" if isinstance(value, np.ndarray) else "scalar": len(arrays) - 1}
+    if isinstance(value, sparse.sparray):
+        rows = sparse.csr_array(value)
+        return {
+            "sparse": _pack([(rows.data, rows.indices, rows.indptr), tuple(map(int, rows.shape))], arrays)
+        }
     if isinstance(value, Record) and dataclasses.is_dataclass(value):
         fields = {f.name: _pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value) if f.init}
         return {"record": [value.tag, fields]}
@@ -109,6 +115,10 @@ def _unpack(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
             return np.lib.format.read_array(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
         case {"scalar": number}:
             return _unpack({"array": number}, archive, version)[()]
+        case {"sparse": list(parts)}:
+            matrix = sparse.csr_array(*_unpack(parts, archive, version))
+            matrix.check_format()  # SciPy trusts the indices, and would read outside the arrays
+            return matrix
         case {"record": [str(tag), dict(stored)]}:
             fields = {key: _unpack(item, archive, version) for key, item in stored.items()}
             return migrate(tag, fields) if version < 3 else _record(tag, fields)
