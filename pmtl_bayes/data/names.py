@@ -8,39 +8,40 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from pmtl_bayes.errors import DataWarning, InputError
 
 type Name = Hashable
+type Label = bool | int | float | str  # a cell or a class, as `plain` gives it
 
 PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _UNIT = re.compile(r"(?<=\S)\s*[(\[][^()\[\]]*[)\]]$")
 _LAST_WORDS = re.compile(r"(?<![^\W_])([^\W_]{1,10}[\W_])?[^\W_]{0,8}$")
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Label:
     """A label as a Python boolean, number or string. Anything else, such as an interval, becomes its text."""
     if isinstance(value, np.number | np.bool | np.str_):
         return value.item()
-    return value if type(value) in (bool, int, float, str) else str(value)
+    return cast(Label, value) if type(value) in (bool, int, float, str) else str(value)
 
 
-def natural(name: Name) -> tuple[list[Any], str]:
+def natural(name: Name) -> tuple[list[int | str], str]:
     """A key that sorts any names, with q2 before q10."""
     parts = re.split(r"([0-9]+)", str(name))
     return [int(part) if k % 2 else part for k, part in enumerate(parts)], repr(name)
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """A name or a cell, quoted on one line."""
     text = repr(plain(value))
     return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
 
 
-def listing(values: Sequence[Any], most: int = 5) -> str:
+def listing(values: Sequence[object], most: int = 5) -> str:
     """The first few values, and how many more there are."""
     return abridge([show(value) for value in values[:most]], len(values))
 
@@ -89,33 +90,33 @@ def hint(name: Name, known: Iterable[Name]) -> str:
     return "" if match is None else f"; the nearest match is {show(match)}"
 
 
-def as_list(values: Any) -> list[Any]:
+def as_list(values: object) -> list[Name]:
     """One value or several, as a list."""
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
 
 
-def as_mapping(option: Any, name: str, shape: str) -> Mapping[Any, Any]:
+def as_mapping(option: object, name: str, shape: str) -> Mapping[Name, object]:
     """An option that must be a dict or None."""
     if option is not None and not isinstance(option, Mapping):
         raise InputError(f"{name} must be a dict such as {shape}, not a {type(option).__name__}")
     return option or {}
 
 
-def expand(patterns: Any, known: Collection[Name], owner: str, place: str = "X") -> list[Name]:
+def expand(patterns: object, known: Collection[Name], owner: str, place: str = "X") -> list[Name]:
     """The known names that some names or glob patterns stand for. An exact name is never a pattern."""
-    found: list[Name] = []
+    names: list[Name] = []
     for pattern in as_list(patterns):
         if not isinstance(pattern, Hashable):
             raise InputError(f"{owner} must list column names, not a {type(pattern).__name__}")
         if pattern in known:
-            found.append(pattern.item() if isinstance(pattern, np.generic) else pattern)
+            names.append(pattern.item() if isinstance(pattern, np.generic) else pattern)
             continue
         fits = re.compile(fnmatch.translate(str(pattern))).match
         matches = [name for name in known if fits(str(name))]
         if not matches:
             raise InputError(f"{owner} names {show(pattern)}, which is not in {place}{hint(pattern, known)}")
-        found += matches
-    return list(dict.fromkeys(found))
+        names += matches
+    return list(dict.fromkeys(names))
 
 
 def warn(message: str) -> None:

@@ -5,7 +5,7 @@ standardised real targets, and counts. A target is NaN in the rows that it does 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.completion import bounds_frame
 from pmtl_bayes.data.names import Name
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.data.tables import as_table
+from pmtl_bayes.data.sources import Cells
+from pmtl_bayes.data.tables import Tabular, as_table
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.errors import InputError
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 type ByTarget = Sequence[Array] | Mapping[int, Array]  # indexed by the target's position
 
 
-def predict(schema: Schema, X: Any, values: ByTarget) -> pd.DataFrame:
+def predict(schema: Schema, X: Tabular, values: ByTarget) -> pd.DataFrame:
     """The most probable class, or the mean, from (n, classes) probabilities or (n,) means."""
     index, applies = _rows(schema, X)
     columns = {}
@@ -40,7 +41,7 @@ def predict(schema: Schema, X: Any, values: ByTarget) -> pd.DataFrame:
     return frame
 
 
-def predict_proba(schema: Schema, X: Any, probabilities: ByTarget) -> pd.DataFrame:
+def predict_proba(schema: Schema, X: Tabular, probabilities: ByTarget) -> pd.DataFrame:
     """Columns (target, class), from (n, classes) probabilities. Padding after the classes is dropped."""
     index, applies = _rows(schema, X)
     discrete = [t for t, target in enumerate(schema.targets) if target.classes]
@@ -55,7 +56,7 @@ def predict_proba(schema: Schema, X: Any, probabilities: ByTarget) -> pd.DataFra
     return pd.DataFrame(cells.T, index, schema.class_columns.copy(), copy=False)
 
 
-def predict_interval(schema: Schema, X: Any, lower: ByTarget, upper: ByTarget) -> pd.DataFrame:
+def predict_interval(schema: Schema, X: Tabular, lower: ByTarget, upper: ByTarget) -> pd.DataFrame:
     """Columns (target, "lower") and (target, "upper") for the real and count targets, from (n,) ends."""
     index, applies = _rows(schema, X)
     numeric = {t: target for t, target in enumerate(schema.targets) if not target.classes}
@@ -65,7 +66,9 @@ def predict_interval(schema: Schema, X: Any, lower: ByTarget, upper: ByTarget) -
     return bounds_frame([target.name for target in numeric.values()], ends, index)
 
 
-def predict_table(schema: Schema, X: Any, values: ByTarget, lower: ByTarget, upper: ByTarget) -> pd.DataFrame:
+def predict_table(
+    schema: Schema, X: Tabular, values: ByTarget, lower: ByTarget, upper: ByTarget
+) -> pd.DataFrame:
     """Each target's prediction, followed by its probabilities or else by the ends of its interval."""
     discrete = [bool(target.classes) for target in schema.targets]
     details = [flatten(predict_proba(schema, X, values), "_p_")] if any(discrete) else []
@@ -81,7 +84,7 @@ def flatten(frame: pd.DataFrame, joint: str = "_") -> pd.DataFrame:
     return frame.set_axis([f"{name}{joint}{part}" for name, part in frame.columns], axis=1)
 
 
-def sample(schema: Schema, X: Any, draws: Array) -> xarray.Dataset:
+def sample(schema: Schema, X: Tabular, draws: Array) -> xarray.Dataset:
     """A variable per target, over the dimensions draw and row, from (S, n, T) draws.
 
     Variables are named by `variable_names`, and keep the target's own name in the attribute `target`.
@@ -118,7 +121,7 @@ def variable_names(names: Sequence[Name], reserved: Sequence[str]) -> list[Name]
     return safe
 
 
-def _rows(schema: Schema, X: Any) -> tuple[pd.Index, Array]:
+def _rows(schema: Schema, X: Tabular) -> tuple[pd.Index, Array]:
     table = as_table(X)
     return table.index, schema.applicable(table)[1]
 
@@ -132,7 +135,7 @@ def _classes(target: Target) -> Array:
     return np.array(target.classes, None if alike else object)
 
 
-def _labels(target: Target, codes: Array) -> Any:
+def _labels(target: Target, codes: Array) -> Cells:
     """Classes in the type of the user's labels, or in its nullable form if a code is -1."""
     classes = target.typed_classes
     if codes.min() >= 0:

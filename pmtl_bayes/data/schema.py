@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,25 @@ from pmtl_bayes.data.conditions import Condition, read_conditions
 from pmtl_bayes.data.ids import require_unique
 from pmtl_bayes.data.layout import Layout, choose_columns
 from pmtl_bayes.data.limits import MAX_TARGETS, check_limit
-from pmtl_bayes.data.names import Name, as_list, as_mapping, expand, hint, listing, natural, plain, show, warn
-from pmtl_bayes.data.tables import Table, as_table
+from pmtl_bayes.data.names import (
+    Label,
+    Name,
+    as_list,
+    as_mapping,
+    expand,
+    hint,
+    listing,
+    natural,
+    plain,
+    show,
+    warn,
+)
+from pmtl_bayes.data.privacy import as_people
+from pmtl_bayes.data.tables import Table, Tabular, as_table
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.data.views import Remarks, View
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inputs import Column, Features, Labels
 
 
 @dataclass(frozen=True)
@@ -34,25 +48,26 @@ class Schema(Record, tag="schema"):
     layout: Layout
     views: tuple[View, ...]
     targets: tuple[Target, ...]
-    missing_codes: dict[Name, tuple[Any, ...]]
+    missing_codes: dict[Name, tuple[Label, ...]]
     conditions: dict[Name, tuple[Condition, ...]]
 
     @classmethod
     def learn(
         cls,
-        X: Any,
-        y: Any,
-        views: Any = None,
-        targets: Any = None,
+        X: Tabular,
+        y: Labels,
+        views: object = None,
+        targets: object = None,
         *,
-        categorical: Any = None,
-        missing_codes: Any = None,
-        applies: Any = None,
-        groups: Any = None,
+        categorical: object = None,
+        missing_codes: object = None,
+        applies: object = None,
+        groups: Column = None,
     ) -> Schema:
         """Learn from training data. If `groups` names a column of X, patterns and defaults leave it out."""
         table = as_table(X)
         require_unique(table.index, "X")
+        table = replace(table, people=as_people(cls.groups(table, groups)))
         labels, specs = _choose_targets(table, y, targets)
         columns = choose_columns(table, views, [groups] if _is_name(groups) else [])
         features = dict.fromkeys(table.names[j] for chosen in columns.values() for j in chosen)
@@ -129,11 +144,11 @@ class Schema(Record, tag="schema"):
             raise InputError(f"there is no target {show(name)}{hint(name, self.target_names)}")
         return self.targets[self.target_names.index(name)]
 
-    def classes(self, target: Name) -> tuple[Any, ...]:
+    def classes(self, target: Name) -> tuple[Label, ...]:
         """A target's classes in the order of their codes: none for a real or count target."""
         return self.target(target).classes
 
-    def blank(self, rows: int) -> Any:
+    def blank(self, rows: int) -> Features:
         """Rows that have no view: the columns of the narrowest one, all empty."""
         view = min(self.views, key=lambda view: len(view.columns))
         names = defaultdict(list)
@@ -142,21 +157,21 @@ class Schema(Record, tag="schema"):
         tables = {key: pd.DataFrame(np.nan, range(rows), columns) for key, columns in names.items()}
         return tables.get(None, tables)
 
-    def match(self, X: Any) -> tuple[Table, list[Array]]:
+    def match(self, X: Tabular) -> tuple[Table, list[Array]]:
         """The table under the training names, and each view's columns in it, with -1 for absent ones."""
         table = self.layout.adopt(as_table(X), self.views)
         return table, self.layout.locate(table, self.views)
 
-    def rows(self, X: Any) -> Rows:
+    def rows(self, X: Tabular) -> Rows:
         """Encode the features. A row's encoding does not depend on the other rows."""
         table, columns = self.match(X)
         remarks = Remarks()
         pairs = zip(self.views, columns, strict=True)
-        encoded = [view.encode(table, own, self.missing_codes, remarks) for view, own in pairs]
+        encoded = [view.encode(table, positions, self.missing_codes, remarks) for view, positions in pairs]
         remarks.warn()
         return Rows(tuple(block for block, _ in encoded), np.stack([present for _, present in encoded], 1))
 
-    def labels(self, X: Any, y: Any) -> Array:
+    def labels(self, X: Tabular, y: Labels) -> Array:
         """(n, T) labels on X's rows, NaN where unknown or not applicable, or where y lacks a target.
 
         With a warning, a class unseen in training counts as unknown, and a count above its cap as the cap.
@@ -181,7 +196,8 @@ class Schema(Record, tag="schema"):
         labels[~applies.T] = np.nan
         return labels.T
 
-    def groups(self, X: Any, groups: Any) -> Array | None:
+    @staticmethod
+    def groups(X: Tabular, groups: Column) -> Array | None:
         """A code from 0 for each row's group. A row whose group is missing is a group of its own."""
         if groups is None:
             return None
@@ -204,7 +220,7 @@ class Schema(Record, tag="schema"):
             raise InputError(f"every row is in the group {show(members[0])}, so none can be held out")
         return codes
 
-    def applicable(self, X: Any) -> tuple[Array, Array]:
+    def applicable(self, X: Tabular) -> tuple[Array, Array]:
         """(n, m) and (n, T): whether each view and each target applies to each row, as far as is known."""
         table = self.layout.adopt(as_table(X), self.views) if self.conditions else as_table(X)
         return (
@@ -212,26 +228,29 @@ class Schema(Record, tag="schema"):
             _applicable(table, self.target_names, self.conditions, self.missing_codes),
         )
 
-    def fill(self, X: Any, mean: Sequence[Array], sd: Sequence[Array]) -> Any:
+    def fill(self, X: Tabular, mean: Sequence[Array], sd: Sequence[Array]) -> Features:
         """X with its gaps filled, from an (n, d) Gaussian for each view's block."""
         return completion.fill(self._gaps(X), mean, sd)
 
-    def interval(self, X: Any, mean: Sequence[Array], sd: Sequence[Array], prob: float) -> pd.DataFrame:
+    def interval(self, X: Tabular, mean: Sequence[Array], sd: Sequence[Array], prob: float) -> pd.DataFrame:
         """Central intervals for the numeric columns, as columns (name, "lower") and (name, "upper")."""
         return completion.interval(self._gaps(X), mean, sd, prob)
 
-    def decode(self, X: Any, blocks: Sequence[Array]) -> Any:
+    def decode(self, X: Tabular, blocks: Sequence[Array]) -> Features:
         """X with its gaps filled by possible values, from one joint draw of every view's block."""
         return completion.decode(self._gaps(X), blocks)
 
-    def _gaps(self, X: Any) -> list[completion.Gaps]:
+    def _gaps(self, X: Tabular) -> list[completion.Gaps]:
         table, columns = self.match(X)
         applies = self.applicable(table)[0].T
         parts = zip(self.views, columns, applies, strict=True)
-        return [completion.Gaps(table, view, own, rows, self.missing_codes) for view, own, rows in parts]
+        return [
+            completion.Gaps(table, view, positions, rows, self.missing_codes)
+            for view, positions, rows in parts
+        ]
 
 
-def _is_name(groups: Any) -> bool:
+def _is_name(groups: Column) -> TypeGuard[Name]:
     return isinstance(groups, str | int | np.integer)
 
 
@@ -245,8 +264,8 @@ def _applicable(
     return applies.T
 
 
-def _read_codes(option: Any, names: Sequence[Name]) -> dict[Name, tuple[Any, ...]]:
-    missing: dict[Name, tuple[Any, ...]] = {}
+def _read_codes(option: object, names: Sequence[Name]) -> dict[Name, tuple[Label, ...]]:
+    missing: dict[Name, tuple[Label, ...]] = {}
     known = dict.fromkeys(names)
     for pattern, codes in as_mapping(option, "missing_codes", '{"income": [77, 99]}').items():
         for name in expand([pattern], known, "missing_codes", "X or y"):
@@ -254,7 +273,7 @@ def _read_codes(option: Any, names: Sequence[Name]) -> dict[Name, tuple[Any, ...
     return missing
 
 
-def _label_table(table: Table, y: Any, names: Sequence[Name] | None) -> Table:
+def _label_table(table: Table, y: Labels, names: Sequence[Name] | None) -> Table:
     """y on X's rows. Columns without names take the targets', by position."""
     if y is None:
         raise InputError("PartialMultiTask requires y to be passed, but the target y is None")
@@ -266,7 +285,7 @@ def _label_table(table: Table, y: Any, names: Sequence[Name] | None) -> Table:
     return labels.renamed({None: names})
 
 
-def _choose_targets(table: Table, y: Any, targets: Any) -> tuple[Table, dict[Name, Any]]:
+def _choose_targets(table: Table, y: Labels, targets: object) -> tuple[Table, dict[Name, object]]:
     """The labels, and what is declared for each target. One kind alone stands for every column of y."""
     if targets is None or isinstance(targets, str):
         labels = _label_table(table, y, None)

@@ -13,6 +13,9 @@ from pmtl_bayes.arrays import Array, Block
 from pmtl_bayes.data.names import Name, plain, show
 from pmtl_bayes.errors import InputError
 
+type Dtype = np.dtype | pd.api.extensions.ExtensionDtype
+type Cells = Array | pd.api.extensions.ExtensionArray  # one column
+
 FEW_CELLS = 2_000  # up to which one conversion of a frame is quicker than taking out its columns
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,12 @@ from scipy import sparse
 from pmtl_bayes.arrays import Array, Block
 from pmtl_bayes.data.ids import align, join
 from pmtl_bayes.data.limits import MAX_CELLS, check_limit
-from pmtl_bayes.data.names import Name, show
-from pmtl_bayes.data.sources import Source, as_source
+from pmtl_bayes.data.names import Label, Name, show
+from pmtl_bayes.data.sources import Dtype, Source, as_source
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inputs import Column, Features, Labels
+
+type Tabular = Features | Table
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Table:
     orders: dict[Name, Array | None]
     index: pd.Index
     has_ids: bool
+    people: Array | None = None  # in training, a code for each row's person, if some have several rows
 
     def __len__(self) -> int:
         return len(self.index)
@@ -71,16 +74,16 @@ class Table:
                 return self.starts[key] + j
         return -1
 
-    def dtype(self, j: int) -> Any:
+    def dtype(self, j: int) -> Dtype:
         key = self.keys[j]
         return self.sources[key].dtypes[j - self.starts[key]]
 
-    def cell(self, row: Any, j: int) -> str:
+    def cell(self, row: int | np.integer, j: int) -> str:
         """Where a cell is, for a message."""
         within = f" of table {show(self.keys[j])}" if self.is_dict else ""
         return f"column {show(self.names[j])}{within}, row {show(self.index[row])}"
 
-    def levels(self, j: int) -> tuple[Array, list[Any]]:
+    def levels(self, j: int) -> tuple[Array, list[Label]]:
         """One column as codes, with -1 for missing, and the values that they stand for."""
         key = self.keys[j]
         codes, values = self.sources[key].levels(j - self.starts[key])
@@ -119,16 +122,16 @@ class Table:
         changed = {key: replace(self.sources[key], names=list(new)) for key, new in names.items()}
         return replace(self, sources=self.sources | changed) if changed else self
 
-    def beside(self, other: Any, what: str) -> Table:
+    def beside(self, other: Labels | Column, what: str) -> Table:
         """Labels or groups on this table's rows: by index if both have one, and otherwise by position."""
         source = as_source(other, what, column=True)
         if source.ids is None and any(order is not None for order in self.orders.values()):
             raise InputError(f"the tables of X have different rows, so {what} needs an index of ids too")
         order = align(source, self.index if self.has_ids else None, len(self), what)
-        return Table({None: source}, {None: order}, self.index, self.has_ids)
+        return Table({None: source}, {None: order}, self.index, self.has_ids, self.people)
 
 
-def as_table(X: Any) -> Table:
+def as_table(X: Tabular) -> Table:
     """Read a table, an array, a sparse matrix, a MuData, or a dict of tables to be joined on their ids.
 
     Columns are converted only when a schema asks for them.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from pmtl_bayes.arrays import Array, Head, Kind, Record
 from pmtl_bayes.data.categories import in_order
 from pmtl_bayes.data.cells import NO_INFINITY, Codes, positions_in, read_dense, read_levels, refuse_cells
 from pmtl_bayes.data.limits import MAX_CLASSES, check_limit
-from pmtl_bayes.data.names import Name, as_list, hint, listing, plain, show
+from pmtl_bayes.data.names import Label, Name, as_list, hint, listing, plain, show
+from pmtl_bayes.data.sources import Cells, Dtype
 from pmtl_bayes.data.tables import Table
 from pmtl_bayes.errors import InputError
 
@@ -26,7 +27,7 @@ class Target(Record, tag="target"):
 
     name: Name
     kind: Kind
-    classes: tuple[Any, ...] = ()
+    classes: tuple[Label, ...] = ()
     dtype: str = "float64"  # of the user's labels, with "ordered" for ordered categories
     centre: float = 0.0
     scale: float = 1.0
@@ -38,7 +39,7 @@ class Target(Record, tag="target"):
         return Head(self.kind, max(2, len(self.classes)) if self.classes else 0, self.cap)
 
     @cached_property
-    def typed_classes(self) -> Any:
+    def typed_classes(self) -> Cells:
         """The classes, as an array of the type that the user's labels had."""
         classes = list(self.classes)
         if self.dtype in ("category", "ordered"):
@@ -47,7 +48,7 @@ class Target(Record, tag="target"):
         return np.array(classes, dtype) if isinstance(dtype, np.dtype) else pd.array(classes, dtype)
 
     @classmethod
-    def learn(cls, name: Name, spec: Any, y: Table, j: int, applies: Array, missing: Codes) -> Target:
+    def learn(cls, name: Name, spec: object, y: Table, j: int, applies: Array, missing: Codes) -> Target:
         """Fit to the rows of column `j` that the target applies to, given what the user declared."""
         kind, order, cap = _declared(name, spec)
         if kind not in ("real", "count"):
@@ -90,21 +91,22 @@ def _require_labels(name: Name, count: int) -> None:
         raise InputError(f"target {show(name)} has no label: it is missing (NaN) in every row it applies to")
 
 
-def declared_kind(name: Name, spec: Any) -> Kind | None:
+def declared_kind(name: Name, spec: object) -> Kind | None:
     return _declared(name, spec)[0]
 
 
-def _declared(name: Name, spec: Any) -> tuple[Any, tuple[Any, ...] | None, float | None]:
+def _declared(name: Name, spec: object) -> tuple[Kind | None, tuple[Label, ...] | None, float | None]:
     """The kind, the order of the classes and the cap, each None if it is not given."""
-    if not isinstance(spec, Mapping):
-        spec = {"kind": spec} if spec is None or isinstance(spec, str) else {"order": spec}
+    options: Mapping = spec if isinstance(spec, Mapping) else {"order": spec}
+    if isinstance(spec, str):
+        options = {"kind": spec}
     owner = f"target {show(name)}"
-    for option in spec.keys() - {"kind", "order", "cap"}:
+    for option in options.keys() - {"kind", "order", "cap"}:
         raise InputError(
             f"{owner} has the unknown option {show(option)}; the options are kind, order and cap"
         )
-    order, cap = spec.get("order"), spec.get("cap")
-    kind = spec.get("kind") or ("ordinal" if order is not None else "count" if cap is not None else None)
+    order, cap = options.get("order"), options.get("cap")
+    kind = options.get("kind") or ("ordinal" if order is not None else "count" if cap is not None else None)
     if kind is not None and kind not in KINDS:
         raise InputError(
             f"{owner} has the kind {show(kind)}, which is not one of {listing(KINDS)}{hint(kind, KINDS)}"
@@ -122,16 +124,16 @@ def _declared(name: Name, spec: Any) -> tuple[Any, tuple[Any, ...] | None, float
     return kind, order, cap
 
 
-def _infer(name: Name, values: list[Any], dtype: Any) -> Kind:
-    declared = isinstance(dtype, pd.CategoricalDtype)
-    if declared and dtype.ordered and len(dtype.categories) > 2:
+def _infer(name: Name, values: list[Label], dtype: Dtype) -> Kind:
+    declared = len(dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else 0
+    if declared > 2 and getattr(dtype, "ordered", False):
         return "ordinal"
     if any(isinstance(value, float) and not value.is_integer() for value in values) and not declared:
         return "real"
     if len(values) == 2 or (len(values) == 1 and len(_pair(values[0])) == 2):
         return "binary"
     if declared:
-        return "binary" if len(dtype.categories) == 2 else "categorical"
+        return "binary" if declared == 2 else "categorical"
     if len(values) > 2 and all(isinstance(v, str) and not v.lstrip("-")[:1].isdigit() for v in values):
         return "categorical"
     raise InputError(
@@ -140,7 +142,9 @@ def _infer(name: Name, values: list[Any], dtype: Any) -> Kind:
     )
 
 
-def _classes(name: Name, kind: Kind, order: Any, values: list[Any], dtype: Any) -> tuple[Any, ...]:
+def _classes(
+    name: Name, kind: Kind, order: Sequence[Label] | None, values: list[Label], dtype: Dtype
+) -> tuple[Label, ...]:
     if order is not None:  # in the labels' own spelling, where they have one
         classes = tuple(
             values[k] if k >= 0 else v for v, k in zip(order, positions_in(order, values), strict=False)
@@ -165,7 +169,7 @@ def _classes(name: Name, kind: Kind, order: Any, values: list[Any], dtype: Any) 
     return classes
 
 
-def _pair(value: Any) -> tuple[Any, ...]:
+def _pair(value: Label) -> tuple[Label, ...]:
     """Both classes of a binary target of which one was seen, if the other is evident."""
     if not isinstance(value, str):
         pair = (-1, 1) if value == -1 else (0, 1)
@@ -174,12 +178,16 @@ def _pair(value: Any) -> tuple[Any, ...]:
     return next((pair for pair in spelt if value in pair), (value,))
 
 
-def _dtype_name(dtype: Any, classes: Sequence[Any], values: Sequence[Any]) -> str:
+def _dtype_name(dtype: Dtype, classes: Sequence[Label], values: Sequence[Label]) -> str:
     """The name of a type that holds all the classes, which is the labels' own if possible."""
     if isinstance(dtype, pd.CategoricalDtype):
         return "ordered" if dtype.ordered else "category"
-    own = dtype.kind in "biuf" or isinstance(dtype, pd.StringDtype)
-    if own and not isinstance(dtype, pd.SparseDtype) and {type(c) for c in classes} == {type(values[0])}:
+    keeps_type = dtype.kind in "biuf" or isinstance(dtype, pd.StringDtype)
+    if (
+        keeps_type
+        and not isinstance(dtype, pd.SparseDtype)
+        and {type(c) for c in classes} == {type(values[0])}
+    ):
         return str(dtype)
     return "object"
 
