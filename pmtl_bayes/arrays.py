@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-type Array = NDArray[Any]
+type Array = np.ndarray
 type Tensor = Any  # a NumPy array or a JAX one: code that takes it runs on both
 type Block = Array | sparse.csr_array
 type Kind = Literal["binary", "categorical", "ordinal", "real", "count"]

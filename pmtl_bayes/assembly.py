@@ -1,40 +1,30 @@
-"""What a fitted assembly of the model's parts offers, so that one estimator serves every one of them."""
+"""What a fit takes and what it gives, so that one estimator serves every assembly of the model's parts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Rows
-from pmtl_bayes.inference.density import Posterior
-from pmtl_bayes.models.graph import Completion
+from pmtl_bayes.arrays import Array, Head, Rows
+
+if TYPE_CHECKING:
+    from pmtl_bayes.inference.density import Posterior
+    from pmtl_bayes.runtime.progress import Counted
 
 CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums
 
-
-class Predictor(NamedTuple):
-    """Posterior draws of what the heads take; see `models.likelihoods`."""
-
-    eta: Array  # (S, n, C)
-    blur: Array  # (S, n, T)
-    own: dict[str, Array]  # by site, each (S, 1, ...): at least the families' parameters
-
-
-class Completed(NamedTuple):
-    """Each cell's mean and standard deviation given the row's observed cells, a dense block per view."""
-
-    mean: list[Array]
-    sd: list[Array]  # 0 in an observed cell
+type Identified = dict[str, tuple[Array, tuple[str, ...]]]  # draws (chain, draw, ...), and their further axes
 
 
 @dataclass(frozen=True)
 class Settings:
     """The estimator's options that concern the fit. None leaves the choice to the assembly."""
 
+    preset: str | None = None
     inference: str = "svi"
     informative: bool = False
-    completion: Completion | None = None
+    completion: Literal["mixture", "product"] | None = None
     basis: str | None = None
     latent_size: int | None = None
     lambda1: float | None = None
@@ -46,6 +36,52 @@ class Settings:
     progress: bool = False
 
 
+@dataclass(frozen=True)
+class Training:
+    """The training rows, all that is known of each, and how to fit them."""
+
+    rows: Rows
+    labels: Array  # (n, T), NaN for unknown
+    heads: tuple[Head, ...]
+    groups: Array | None  # (n,) codes from 0: rows of one group are held out together
+    settings: Settings
+    rng: np.random.Generator
+    weights: Array | None = (
+        None  # (n,) the user's sample weights, positive, scaled to sum to Kish's sample size
+    )
+    multiplicity: Array | None = None  # (n,) in a subsample, how many of all the rows each stands for
+    further: Counted[Training] | None = None  # this process's share of the rows that are not in memory
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, index: Array | slice) -> Self:
+        """The rows at some positions. Every array among the fields has an entry for each row."""
+        taken = {name: value[index] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, rows=self.rows.take(index), **taken)  # type: ignore[arg-type]
+
+    @property
+    def mass(self) -> Array:
+        """(n,) each row's weight in the likelihood of all the rows."""
+        factors = [factor for factor in (self.weights, self.multiplicity) if factor is not None]
+        return np.prod([np.ones(len(self)), *factors], axis=0)
+
+
+class Predictor(NamedTuple):
+    """Posterior draws of what the families take; see `models.families`."""
+
+    eta: Array  # (S, n, C)
+    variance: Array  # (S, n, T)
+    parameters: dict[str, Array]  # by site, each (S, 1, ...): at least the families' own
+
+
+class Completed(NamedTuple):
+    """Each cell's mean and standard deviation given the row's observed cells, a dense block per view."""
+
+    mean: list[Array]
+    sd: list[Array]  # 0 in an observed cell
+
+
 class Assembly(Protocol):
     """A fitted model on arrays. It is a `Record`, and runs in NumPy, so predicting compiles nothing."""
 
@@ -53,8 +89,16 @@ class Assembly(Protocol):
     def posterior(self) -> Posterior:
         """Holds the site `delta`."""
 
+    @property
+    def expert_names(self) -> list[str]:
+        """What δ weighs after the views."""
+
+    @property
+    def cut(self) -> bool:
+        """Whether the posterior takes earlier stages as given, so that it cannot unlearn a label."""
+
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
-        """The heads' inputs under `posterior.thinned(draws)`. No row affects another."""
+        """The families' inputs under `posterior.thinned(draws)`. No row affects another."""
 
     def leverage(self, rows: Rows) -> Array:
         """(n, T): the share of the variance that is due to weights that are integrated out, and not drawn."""
@@ -67,3 +111,27 @@ class Assembly(Protocol):
 
     def embed(self, rows: Rows) -> Array:
         """The latent embedding, (n, z)."""
+
+    def identified(self) -> Identified:
+        """The posterior's draws of what the data identify, δ first."""
+
+    def prior(self, draws: int, rng: np.random.Generator) -> Self:
+        """The same model with draws from the priors, which leave out every factor."""
+
+    def numpyro_model(self, rows: Rows, labels: Array | None) -> Callable[[], None]:
+        """A NumPyro model of these rows' labels, which it draws if there are none."""
+
+
+class HeldOut(Protocol):
+    """Predictions of training rows, each made without that row's label. They are never saved."""
+
+    @property
+    def positions(self) -> Array:
+        """Of those rows, among all the training rows."""
+
+    @property
+    def multiplicity(self) -> Array | None:
+        """See `Training`."""
+
+    def predictor(self, assembly: Assembly, index: Array | slice, draws: int | None) -> Predictor:
+        """Of some of those rows, under the draws of the assembly, or of a copy with other draws."""

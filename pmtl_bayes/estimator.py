@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pmtl_bayes.analysis.methods import Inspectable
 from pmtl_bayes.arrays import Array, Rows
+from pmtl_bayes.assembly import HeldOut, Training
 from pmtl_bayes.data import outputs
 from pmtl_bayes.data.checks import review
 from pmtl_bayes.data.completion import check_prob
@@ -27,7 +28,9 @@ from pmtl_bayes.errors import InputError
 from pmtl_bayes.io import model_file
 from pmtl_bayes.options import check_options, generator, read_settings, storable
 from pmtl_bayes.prediction import advice, correspondence
-from pmtl_bayes.prediction.fitted import Fitted, HeldOut, fit_rows
+from pmtl_bayes.prediction.fit import fit_rows
+from pmtl_bayes.prediction.fitted import Fitted
+from pmtl_bayes.runtime.progress import Counted
 
 if TYPE_CHECKING:
     from pmtl_bayes.io.streaming import Rest
@@ -105,6 +108,7 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
     metadata_: dict[str, Any]
     _held_out: HeldOut | None
     _training_rows: Array | None  # hashes, in the user's order; like `_held_out`, never saved
+    _training_order: Array  # in which the fit took those rows
 
     def __init__(
         self,
@@ -182,12 +186,18 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         settings = read_settings(options, schema)
         rows, labels, members = schema.rows(table), schema.labels(table, y), schema.groups(table, groups)
         review(schema, table, rows, labels, members)
-        further = rest.encoded(schema) if rest else None
-        fitted, held_out = fit_rows(rows, labels, schema.heads, members, self.preset, settings, rng, further)
+        training = Training(rows, labels, schema.heads, members, settings, rng)
+        if rest:
+            batches = rest.encoded(schema)
+            further = (replace(training, rows=batch, labels=y, groups=None) for batch, y in batches)
+            training = replace(training, further=Counted(further, len(batches)))
+        fitted, held_out, order = fit_rows(training)
         fitted = replace(fitted, rows=len(rows) + len(rest or ()))
         # One update, after all that can fail, so that an error or an interrupt leaves an earlier fit whole.
         state = {"schema_": schema, "fitted_": fitted, "metadata_": {}, "n_features_in_": len(table.names)}
-        self.__dict__.update(state, _held_out=held_out, _training_rows=row_hashes(rows))
+        self.__dict__.update(
+            state, _held_out=held_out, _training_rows=row_hashes(rows), _training_order=order
+        )
 
     def _read(self, X: Any) -> tuple[Table, Rows]:
         check_is_fitted(self)

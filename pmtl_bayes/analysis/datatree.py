@@ -1,18 +1,15 @@
 """A fitted model as the `xarray.DataTree` that ArviZ reads. It holds nothing that netCDF refuses."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray
 
 from pmtl_bayes.analysis.observations import observation_groups
-from pmtl_bayes.analysis.quantities import coordinates, identified
+from pmtl_bayes.analysis.quantities import coordinates
+from pmtl_bayes.assembly import Identified
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.published.fitted import Identified
-from pmtl_bayes.stacked import identified as stacked
-from pmtl_bayes.stacked.fitted import Stack
 
 SITE_NUMBERS = 20_000  # in one draw; a larger site is left out, but for δ
 PRIOR_NUMBERS = 4_000_000
@@ -39,33 +36,18 @@ def _group(quantities: Identified, labels: Mapping[str, Sequence[str]]) -> xarra
 def _prior(assembly: Any, rng: np.random.Generator) -> Identified:
     numbers = sum(value[0, 0].size for value in assembly.posterior.samples.values())
     draws = int(np.clip(PRIOR_NUMBERS // numbers, 8, PRIOR_DRAWS))
-    if isinstance(assembly, Stack):
-        return identified(stacked.prior(assembly, draws, rng))
-    return identified(assembly.prior(None, draws, rng))
-
-
-def _in_chains(assembly: Any) -> Any:
-    """ArviZ's rank plot needs two chains: the two sides of the variational draws' antithetic pairs."""
-    posterior = assembly.posterior
-    pairs = posterior.samples["delta"].shape[1] // 2
-    if posterior.engine != "svi" or not pairs:
-        return assembly
-    samples = {
-        name: value[0, : 2 * pairs].reshape(pairs, 2, *value.shape[2:]).swapaxes(0, 1)
-        for name, value in posterior.samples.items()
-    }
-    return replace(assembly, posterior=replace(posterior, samples=samples))
+    return assembly.prior(draws, rng).identified()
 
 
 def to_datatree(model: Any, X: Any, y: Any) -> xarray.DataTree:
     """See `PartialMultiTask.to_datatree`. The same model and data give the same tree."""
     if X is None and y is not None:
         raise InputError("to_datatree needs X to score y")
-    assembly, labels = _in_chains(model.fitted_.assembly), coordinates(model)
+    assembly, labels = model.fitted_.assembly, coordinates(model)
     posterior, (for_prior, for_replicas) = assembly.posterior, np.random.default_rng(0).spawn(2)
     observed = {} if X is None else observation_groups(model, assembly, X, y, for_replicas)
     groups = {
-        "posterior": _group(identified(assembly), labels),
+        "posterior": _group(assembly.identified(), labels),
         "prior": _group(_prior(assembly, for_prior), labels),
     }
     shape = posterior.samples["delta"].shape[:2]

@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from pmtl_bayes.analysis.findings import LEVELS, Diagnosis, Finding
-from pmtl_bayes.analysis.quantities import identified
 from pmtl_bayes.data.names import listing
 from pmtl_bayes.inference.density import Posterior
-from pmtl_bayes.stacked.fitted import Stack
-from pmtl_bayes.stacked.identified import label_counts
 
 STILL_FALLING = 0.005  # of the objective, over the last tenth of an unfinished run
 FEW_LABELS, FEW_OF_A_CLASS = 30, 5
@@ -44,7 +41,7 @@ def engine_findings(model: Any) -> Iterator[Finding]:
     if broken := [name for name, value in posterior.samples.items() if not np.isfinite(value).all()]:
         yield Finding("problem", f"The draws of {listing(broken)} are not finite.", "Try another inference.")
     elif posterior.engine == "nuts":
-        quantities = {name: value for name, (value, _) in identified(assembly).items()}
+        quantities = {name: value for name, (value, _) in assembly.identified().items()}
         yield from import_module("pmtl_bayes.analysis.chains").chain_findings(quantities, posterior.stats)
     else:
         yield _optimiser(posterior)
@@ -68,10 +65,8 @@ def _approximation(model: Any) -> Iterator[Finding]:
 
 
 def _labels(model: Any) -> Iterator[Finding]:
-    """A preset does not keep its numbers of labels, so the number of rows bounds them."""
     fitted, names = model.fitted_, model.schema_.target_names
-    stacked = isinstance(fitted.assembly, Stack)
-    counts = label_counts(fitted.assembly) if stacked else np.full(len(names), fitted.rows)
+    counts = np.full(len(names), fitted.rows) if fitted.labelled is None else fitted.labelled
     if scarce := [name for name, count in zip(names, counts, strict=True) if count < FEW_LABELS]:
         yield Finding(
             "caution",

@@ -120,7 +120,7 @@ def observation_groups(
     }
     if y is None:
         return groups
-    if model.preset is None:
+    if assembly.cut:
         _warn_if_in_sample(model, (training >= 0) & (held_out < 0))
     target, row = np.nonzero(wanted.T)
     density -= np.log(schema.scales)[target]

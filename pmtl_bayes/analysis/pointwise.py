@@ -23,7 +23,8 @@ def training_positions(model: Any, rows: Rows) -> Array:
     def numbered(hashes: Array) -> pd.MultiIndex:
         return pd.MultiIndex.from_arrays([hashes, pd.Series(hashes).groupby(hashes).cumcount()])
 
-    return numbered(model._training_rows).get_indexer(numbered(row_hashes(rows)))
+    given = numbered(model._training_rows).get_indexer(numbered(row_hashes(rows)))
+    return np.append(model._training_order.argsort(), -1)[given]
 
 
 def held_out_positions(model: Any, training: Array) -> Array:
@@ -71,7 +72,7 @@ def predictors(model: Any, assembly: Any, rows: Rows, held_out: Array) -> Iterat
     for part in batches(len(new), width) if len(new) else ():
         yield new[part], assembly.predictor(rows.take(new[part]), None)
     for part in batches(len(old), width) if len(old) else ():
-        yield old[part], replace(model._held_out, stack=assembly).predictor(held_out[old[part]], None)
+        yield old[part], model._held_out.predictor(assembly, held_out[old[part]], None)
 
 
 def by_label(

@@ -8,14 +8,7 @@ import pandas as pd
 
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.models.likelihoods import families
-from pmtl_bayes.published.fitted import Identified
-from pmtl_bayes.stacked import identified as stacked
-from pmtl_bayes.stacked.fitted import Stack
-
-
-def identified(assembly: Any) -> Identified:
-    """Draws of shape (chain, draw, ...), with the names of the further axes."""
-    return stacked.identified(assembly) if isinstance(assembly, Stack) else assembly.identified()
+from pmtl_bayes.stacked.identified import COORDINATES
 
 
 def distinct(names: Iterable[Any]) -> list[str]:
@@ -30,9 +23,7 @@ def distinct(names: Iterable[Any]) -> list[str]:
 
 def expert_names(model: Any) -> list[str]:
     """What δ weighs: the views, and in the default model the experts after them."""
-    assembly = model.fitted_.assembly
-    others = assembly.experts.names if isinstance(assembly, Stack) else []
-    return distinct([*model.schema_.view_names, *others])
+    return distinct([*model.schema_.view_names, *model.fitted_.assembly.expert_names])
 
 
 def weights(model: Any) -> pd.DataFrame:
@@ -71,5 +62,5 @@ def coordinates(model: Any) -> dict[str, Sequence[str]]:
         "output": _outputs(schema),
         "feature": _features(schema),
         **{f"{f.kind}_target": [targets[t] for t in f.targets] for f in families(schema.heads)},
-        **stacked.COORDINATES,
+        **COORDINATES,
     }

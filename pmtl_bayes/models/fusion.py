@@ -80,7 +80,7 @@ def delta_of(spec: FusionSpec, sites: Parameters) -> Tensor:
 
 
 def fuse(spec: FusionSpec, sites: Parameters, data: FusionData) -> tuple[Tensor, Tensor]:
-    """η and the blur. The sites may share one leading axis of draws."""
+    """η and the variance. The sites may share one leading axis of draws."""
     xp, m, owner = sites["delta_logit"].__array_namespace__(), spec.views, owners(spec.heads)
     delta, slope = delta_of(spec, sites), 0.5 * xp.exp(pooled(sites, "log_slope"))
     if len(owner) > len(spec.heads):
@@ -118,8 +118,8 @@ def fusion_sites(spec: FusionSpec) -> Parameters:
 
 def fusion(spec: FusionSpec, data: FusionData) -> None:
     """The density of the fusion stage."""
-    eta, blur = fuse(spec, fusion_sites(spec), data)
-    own = observe(spec.heads, eta, blur, data.labels, data.weight)
+    eta, variance = fuse(spec, fusion_sites(spec), data)
+    own = observe(spec.heads, eta, variance, data.labels, data.weight)
     if data.coupling is not None:
-        predicted = chances(spec.heads, coupled(spec.pairs), eta, blur, own)
+        predicted = chances(spec.heads, coupled(spec.pairs), eta, variance, own)
         couple(spec.heads, spec.pairs, predicted, data.labels, data.coupling)

@@ -3,7 +3,7 @@
 A family holds all the targets of one kind, so a thousand targets trace as fast as one. Its mathematics
 runs on JAX arrays inside a model, and on NumPy arrays at prediction, where nothing is compiled.
 
-`blur` is the variance that a row's missing views leave in η, relative to the head's own noise. It flattens
+`variance` is the variance that a row's missing views leave in η, relative to the head's own noise. It flattens
 the class probabilities (the probit approximation to the logistic-normal integral) and widens the rest.
 """
 
@@ -38,7 +38,7 @@ def log_softmax(x: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """The targets of one kind. η has shape (..., n, C), and `blur` has shape (..., n, T)."""
+    """The targets of one kind. η has shape (..., n, C), and `variance` has shape (..., n, T)."""
 
     kind: Kind
     targets: Array  # positions among the T targets
@@ -49,7 +49,7 @@ class Family:
         """Sample the family's own parameters from their priors."""
         return {}
 
-    def distribution(self, eta: Tensor, blur: Tensor, own: Parameters) -> dist.Distribution:
+    def distribution(self, eta: Tensor, variance: Tensor, own: Parameters) -> dist.Distribution:
         """The labels' distribution, of batch shape (n, targets)."""
         raise NotImplementedError
 
@@ -68,40 +68,40 @@ class Classes(dist.CategoricalLogits):
 class Discrete(Family):
     """A family of class labels."""
 
-    def log_probabilities(self, eta: Tensor, blur: Tensor, own: Parameters) -> Tensor:
+    def log_probabilities(self, eta: Tensor, variance: Tensor, own: Parameters) -> Tensor:
         """Shape (..., n, targets, most classes)."""
         raise NotImplementedError
 
-    def distribution(self, eta: Tensor, blur: Tensor, own: Parameters) -> dist.Distribution:
-        return Classes(self.log_probabilities(eta, blur, own))
+    def distribution(self, eta: Tensor, variance: Tensor, own: Parameters) -> dist.Distribution:
+        return Classes(self.log_probabilities(eta, variance, own))
 
-    def shrink(self, blur: Tensor) -> Tensor:
-        return 1 / blur.__array_namespace__().sqrt(1 + self.select(blur, self.targets))
+    def shrink(self, variance: Tensor) -> Tensor:
+        return 1 / variance.__array_namespace__().sqrt(1 + self.select(variance, self.targets))
 
 
 class Binary(Discrete):
     """y ~ Bernoulli(sigmoid(η))."""
 
-    def logits(self, eta: Tensor, blur: Tensor) -> Tensor:
-        return self.select(eta, self.outputs) * self.shrink(blur)
+    def logits(self, eta: Tensor, variance: Tensor) -> Tensor:
+        return self.select(eta, self.outputs) * self.shrink(variance)
 
-    def log_probabilities(self, eta: Tensor, blur: Tensor, own: Parameters) -> Tensor:
-        logits = self.logits(eta, blur)
+    def log_probabilities(self, eta: Tensor, variance: Tensor, own: Parameters) -> Tensor:
+        logits = self.logits(eta, variance)
         positive = log_sigmoid(logits)
         return eta.__array_namespace__().stack([positive - logits, positive], axis=-1)
 
-    def distribution(self, eta: Tensor, blur: Tensor, own: Parameters) -> dist.Distribution:
-        return dist.BernoulliLogits(self.logits(eta, blur))
+    def distribution(self, eta: Tensor, variance: Tensor, own: Parameters) -> dist.Distribution:
+        return dist.BernoulliLogits(self.logits(eta, variance))
 
 
 class Categorical(Discrete):
     """y ~ Categorical(softmax(η)), with an output per class."""
 
-    def log_probabilities(self, eta: Tensor, blur: Tensor, own: Parameters) -> Tensor:
+    def log_probabilities(self, eta: Tensor, variance: Tensor, own: Parameters) -> Tensor:
         level = np.arange(self.classes.max())
         real = level < self.classes[:, None]
         logits = self.select(eta, (self.outputs[:, None] + level * real).ravel())
-        logits = logits.reshape(*eta.shape[:-1], *real.shape) * self.shrink(blur)[..., None]
+        logits = logits.reshape(*eta.shape[:-1], *real.shape) * self.shrink(variance)[..., None]
         return log_softmax(eta.__array_namespace__().where(real, logits, IMPOSSIBLE))
 
 
@@ -115,7 +115,7 @@ class Ordinal(Discrete):
             "ordinal_gap": numpyro.sample("ordinal_gap", dist.LogNormal(typical, 1).expand(shape).to_event())
         }
 
-    def log_probabilities(self, eta: Tensor, blur: Tensor, own: Parameters) -> Tensor:
+    def log_probabilities(self, eta: Tensor, variance: Tensor, own: Parameters) -> Tensor:
         """In log space throughout: differences of probabilities vanish in the tails in float32."""
         xp, gap = eta.__array_namespace__(), own["ordinal_gap"]
         level, top = np.arange(self.classes.max()), self.classes[:, None] - 1
@@ -123,7 +123,7 @@ class Ordinal(Discrete):
         crossed = ((steps < level) & (level < top)).astype("float32")  # gap, target, cutpoint
         crossed -= crossed.sum(-1, keepdims=True) / np.maximum(top, 1).astype("float32")
         cutpoints = xp.einsum("...tg,gtk->...tk", gap, crossed)
-        margin = (cutpoints - self.select(eta, self.outputs)[..., None]) * self.shrink(blur)[..., None]
+        margin = (cutpoints - self.select(eta, self.outputs)[..., None]) * self.shrink(variance)[..., None]
         below = xp.roll(margin, 1, axis=-1)
         width = xp.where((level > 0) & (level < top), margin - below, -IMPOSSIBLE)
         log_p = (
@@ -137,7 +137,7 @@ class Ordinal(Discrete):
 class Numeric(Family):
     """A family of numbers, which a mean and a variance pick a member of."""
 
-    def moments(self, eta: Tensor, blur: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
+    def moments(self, eta: Tensor, variance: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
         """The mean and the variance, each of shape (..., n, targets)."""
         raise NotImplementedError
 
@@ -150,19 +150,19 @@ class Numeric(Family):
 
 
 class Real(Numeric):
-    """y ~ Normal(η, σ² (1 + blur) exp(2 s tanh(η / 2))): the noise may grow or shrink with the mean."""
+    """y ~ Normal(η, σ² (1 + variance) exp(2 s tanh(η / 2))): the noise may grow or shrink with the mean."""
 
     def parameters(self) -> Parameters:
         priors = {"real_noise": dist.LogNormal(-0.5, 1.0), "real_noise_slope": dist.Normal(0.0, 1.0)}
         return {name: self.site(name, prior) for name, prior in priors.items()}
 
-    def moments(self, eta: Tensor, blur: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
+    def moments(self, eta: Tensor, variance: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
         xp, mean = eta.__array_namespace__(), self.select(eta, self.outputs)
         noise = own["real_noise"] * xp.exp(own["real_noise_slope"] * xp.tanh(mean / 2))
-        return mean, noise**2 * (1 + self.select(blur, self.targets))
+        return mean, noise**2 * (1 + self.select(variance, self.targets))
 
-    def distribution(self, eta: Tensor, blur: Tensor, own: Parameters) -> dist.Distribution:
-        mean, variance = self.moments(eta, blur, own)
+    def distribution(self, eta: Tensor, variance: Tensor, own: Parameters) -> dist.Distribution:
+        mean, variance = self.moments(eta, variance, own)
         return dist.Normal(mean, jnp.sqrt(variance))
 
     def member(self, mean: Array, variance: Array) -> Any:
@@ -193,22 +193,22 @@ class NegativeBinomial(dist.NegativeBinomial2):
 
 
 class Count(Numeric):
-    """y ~ NegativeBinomial with mean μ = exp(η) and variance μ + d (1 + blur) μ²."""
+    """y ~ NegativeBinomial with mean μ = exp(η) and variance μ + d (1 + variance) μ²."""
 
     def parameters(self) -> Parameters:
         return {"count_dispersion": self.site("count_dispersion", dist.LogNormal(-1.0, 1.5))}
 
-    def shape(self, eta: Tensor, blur: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
+    def shape(self, eta: Tensor, variance: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
         xp = eta.__array_namespace__()
-        dispersion = own["count_dispersion"] * (1 + self.select(blur, self.targets))
+        dispersion = own["count_dispersion"] * (1 + self.select(variance, self.targets))
         return xp.exp(xp.clip(self.select(eta, self.outputs), -20, 30)), dispersion
 
-    def moments(self, eta: Tensor, blur: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
-        mean, dispersion = self.shape(eta, blur, own)
+    def moments(self, eta: Tensor, variance: Tensor, own: Parameters) -> tuple[Tensor, Tensor]:
+        mean, dispersion = self.shape(eta, variance, own)
         return mean, mean + dispersion * mean**2
 
-    def distribution(self, eta: Tensor, blur: Tensor, own: Parameters) -> dist.Distribution:
-        mean, dispersion = self.shape(eta, blur, own)
+    def distribution(self, eta: Tensor, variance: Tensor, own: Parameters) -> dist.Distribution:
+        mean, dispersion = self.shape(eta, variance, own)
         return NegativeBinomial(mean, 1 / dispersion)
 
     def member(self, mean: Array, variance: Array) -> Any:
@@ -241,7 +241,7 @@ def families(heads: tuple[Head, ...]) -> tuple[Family, ...]:
 
 
 def observe(
-    heads: tuple[Head, ...], eta: Tensor, blur: Tensor, labels: Tensor, weight: Tensor = 1.0
+    heads: tuple[Head, ...], eta: Tensor, variance: Tensor, labels: Tensor, weight: Tensor = 1.0
 ) -> Parameters:
     """Score the known labels, in a site `y_<kind>` per family, and return the families' parameters.
 
@@ -254,5 +254,7 @@ def observe(
         known = ~jnp.isnan(values)
         values = jnp.where(known, values, 0).astype(int if isinstance(family, Discrete) else eta.dtype)
         with numpyro.handlers.scale(scale=weight):
-            numpyro.sample(f"y_{family.kind}", family.distribution(eta, blur, own).mask(known), obs=values)
+            numpyro.sample(
+                f"y_{family.kind}", family.distribution(eta, variance, own).mask(known), obs=values
+            )
     return own

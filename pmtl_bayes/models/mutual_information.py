@@ -43,14 +43,14 @@ def one_hot(heads: tuple[Head, ...], targets: list[int], labels: Tensor) -> Tens
 
 
 def chances(
-    heads: tuple[Head, ...], targets: list[int], eta: Tensor, blur: Tensor, own: Parameters
+    heads: tuple[Head, ...], targets: list[int], eta: Tensor, variance: Tensor, own: Parameters
 ) -> Tensor:
     """The predicted probability of each of the K classes, (..., n, K)."""
     xp = eta.__array_namespace__()
     found: dict[int, Tensor] = {}
     for family in families(heads):
         if isinstance(family, Discrete) and set(targets) & set(family.targets):
-            p = xp.exp(family.log_probabilities(eta, blur, own))
+            p = xp.exp(family.log_probabilities(eta, variance, own))
             places = enumerate(family.targets.tolist())
             found |= {t: p[..., i, : heads[t].classes] for i, t in places if t in targets}
     return xp.concatenate([found[t] for t in targets], axis=-1)

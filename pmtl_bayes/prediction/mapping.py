@@ -2,7 +2,7 @@
 
 Rows that have both labels are counted. Where they are few, each row of the scarcer set a has its label b
 imputed, from p(b | a, row) ∝ p(b | row) P(a | b), in a Gibbs sampler over P(a | b). Multiplying the two
-classifiers' predictions would instead blur the table by the errors of both.
+classifiers' predictions would instead variance the table by the errors of both.
 """
 
 from collections.abc import Callable

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Head, Rows
-from pmtl_bayes.assembly import Settings
+from pmtl_bayes.arrays import Array
+from pmtl_bayes.assembly import Settings, Training
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.inference.bgd import fit_bgd
 from pmtl_bayes.inference.density import Posterior
@@ -126,18 +126,12 @@ def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **op
 ENGINES = {"svi": by_svi, "map": by_map, "bgd": by_bgd, "nuts": by_nuts}
 
 
-def fit_published(
-    rows: Rows,
-    labels: Array,
-    heads: tuple[Head, ...],
-    groups: Array | None,
-    settings: Settings,
-    rng: np.random.Generator,
-    variant: str = "gpmt",
-) -> Published:
-    """Fit GPMT, or its ablation "gpmt-u" or "gpmt-i", with the engine that `settings` names."""
+def fit_published(training: Training) -> tuple[Published, None]:
+    """Fit GPMT, or its ablation "gpmt-u" or "gpmt-i". One joint posterior needs no held-out predictions."""
+    settings, rng = training.settings, training.rng
     if settings.inference not in ENGINES:
         raise InputError(f"a preset's inference is one of {', '.join(ENGINES)}, not {settings.inference!r}")
-    problem = Problem.of(rows, labels, heads, groups, settings, rng, variant)
+    given = training.rows, training.labels, training.heads, training.groups, settings, rng
+    problem = Problem.of(*given, settings.preset or "gpmt")
     engine: Any = ENGINES[settings.inference]
-    return Published.of(problem, engine(problem, settings, rng), labels)
+    return Published.of(problem, engine(problem, settings, rng), training.labels), None

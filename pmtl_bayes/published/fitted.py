@@ -1,6 +1,6 @@
 """The fitted published model. It predicts in NumPy, and holds nothing of any one training row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -42,6 +42,15 @@ class Published(Record, tag="published"):
     def of(cls, problem: Problem, posterior: Posterior, labels: Array) -> Published:
         doubt = Doubt.of(problem.spec, posterior.thinned(FEW), problem.sample, labels)
         return cls(problem.spec, problem.coders, posterior, doubt, problem.start.head_scale)
+
+    cut = False
+
+    @property
+    def expert_names(self) -> list[str]:
+        return []
+
+    def numpyro_model(self, rows: Rows, labels: Array | None) -> Callable[[], None]:
+        raise NotImplementedError
 
     def _weighted(self, coded: Coded, draws: Parameters) -> Iterator[tuple[Parameters, Array]]:
         """Each draw, with the views' φ times their δ side by side: times Z, that is h."""
@@ -94,7 +103,7 @@ class Published(Record, tag="published"):
         """See `quantities.identified`."""
         return identified(self.spec, self.coders, self.posterior.samples)
 
-    def prior(self, rows: Rows | None, draws: int, rng: np.random.Generator) -> Published:
+    def prior(self, draws: int, rng: np.random.Generator) -> Published:
         """The same model with draws from the priors, which leave out every factor and so need no rows."""
         keys = jax.random.split(jax.random.key(rng.integers(2**31)), draws)
         found = prior_draws(self.spec, self.typical, keys)

@@ -11,7 +11,7 @@ from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.fusion import FusionData, FusionSpec
 from pmtl_bayes.models.likelihoods import owners
 from pmtl_bayes.models.mutual_information import Coupling, class_owners, coupled
-from pmtl_bayes.stacked.experts import Opinions
+from pmtl_bayes.stacked.experts import Scores
 from pmtl_bayes.stacked.fitted import fusion_data
 from pmtl_bayes.stacked.outputs import Targets
 from pmtl_bayes.stacked.sampling import design_effect
@@ -54,7 +54,7 @@ def blank_batch(spec: FusionSpec, size: int) -> FusionData:
 def fusion_batches(
     spec: FusionSpec,
     targets: Targets,
-    copies: list[Opinions],
+    copies: list[Scores],
     labels: Array,
     size: int | None,
     rng: np.random.Generator,
@@ -76,7 +76,7 @@ def fusion_batches(
     most = int(FUSION_SCORES / (len(owners(spec.heads)) * spec.experts))
     copy, row = rng.permutation(np.argwhere(usable))[:most].T
     count = 1 if size is None else max(-(-len(row) // size), 1)
-    joined, blank = Opinions.joined(copies), blank_batch(spec, 0)
+    joined, blank = Scores.joined(copies), blank_batch(spec, 0)
     batches = Batches([], [])
     for b in range(count):
         padding = (0, 0 if size is None else size - len(row[b::count]))

@@ -24,7 +24,7 @@ from pmtl_bayes.stacked.sharing import Sharing
 from pmtl_bayes.stacked.table_experts import Additive, Flat
 
 
-class Opinions(NamedTuple):
+class Scores(NamedTuple):
     """The experts' predictions for some rows."""
 
     views: Array  # (m, n, C), 0 for a missing view
@@ -35,10 +35,10 @@ class Opinions(NamedTuple):
     features: Array | None = None  # (n, F), where targets are coupled
 
     @classmethod
-    def joined(cls, parts: list[Opinions]) -> Opinions:
+    def joined(cls, parts: list[Scores]) -> Scores:
         return parts[0] if len(parts) == 1 else jax.tree.map(lambda *each: np.concatenate(each, -2), *parts)
 
-    def take(self, rows: Array | slice) -> Opinions:
+    def take(self, rows: Array | slice) -> Scores:
         return jax.tree.map(lambda array: array[..., rows, :], self)
 
     def consensus(self, scale: Scale) -> Array:
@@ -105,7 +105,7 @@ class Experts(Record, tag="experts"):
         }
         return ["completed row", *(name for name, expert in optional.items() if expert is not None)]
 
-    def __call__(self, rows: Rows) -> Opinions:
+    def __call__(self, rows: Rows) -> Scores:
         outputs = len(self.scale.mean)
         views = np.zeros((len(self.views), len(rows), outputs))
         for scores, expert, block, present in zip(
@@ -115,7 +115,7 @@ class Experts(Record, tag="experts"):
                 scores[present] = expert(filled(block[present]))
         completed, table = self.reader(rows)
         whole = self.whole(completed)
-        opinions = Opinions(views, [whole[:, :outputs]], [], leverage_of(whole[:, outputs:]), rows.present)
+        opinions = Scores(views, [whole[:, :outputs]], [], leverage_of(whole[:, outputs:]), rows.present)
         if self.additive is not None and self.forest is not None:
             inputs = tree_inputs(table, ~rows.present[:, : 0 if self.informative else None])
             opinions.linked.extend([self.additive(table), self.forest(inputs, outputs)])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Rows
-from pmtl_bayes.assembly import Settings
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.inference.conjugate import Sums
 from pmtl_bayes.inference.sharded import accumulate, sums_of
 from pmtl_bayes.models.bases import filled
@@ -17,7 +17,7 @@ from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.stacked.borrowing import fit_borrower
 from pmtl_bayes.stacked.completion import Graph
-from pmtl_bayes.stacked.experts import Experts, Opinions, Reader, tree_inputs
+from pmtl_bayes.stacked.experts import Experts, Reader, Scores, tree_inputs
 from pmtl_bayes.stacked.graph_fit import learn_graph
 from pmtl_bayes.stacked.kernel_expert import Learned, fit_kernel_expert
 from pmtl_bayes.stacked.outputs import Targets, as_outputs
@@ -29,8 +29,6 @@ from pmtl_bayes.stacked.table_experts import affordable_hinges, fit_additive, fi
 LANDMARKS = 512
 ACROSS_LANDMARKS = 160
 PART_ROWS = 2048  # of a streamed batch, for one thread
-
-type Stream = Iterable[tuple[Rows, Array]]  # further training rows and their labels, a batch at a time
 
 
 def view_basis(rows: Rows, v: int, size: int, groups: Array | None, rng: np.random.Generator) -> Basis:
@@ -62,7 +60,7 @@ def code_scales(graph: Graph, rows: Rows, relevance: Array | None) -> Array:
 
 
 def streamed_sums(
-    stream: Stream, bases: list[Basis], reader: Reader, targets: Targets, progress: bool
+    stream: Iterable[Training], bases: list[Basis], reader: Reader, targets: Targets, progress: bool
 ) -> list[dict[int, Sums]]:
     """The sums of the further rows for each view's expert, and last for the completed row's, by label set."""
 
@@ -79,7 +77,8 @@ def streamed_sums(
         return found
 
     def pieces() -> Iterator[tuple[tuple[int, int], Array]]:
-        for rows, labels in track(stream, "rows", progress):
+        for batch in track(stream, "rows", progress):
+            rows, labels = batch.rows, batch.labels
             # Like gaps go together, since the graph factorises a matrix for each pattern in a part.
             parts = np.array_split(np.lexsort(rows.present.T), -(-len(rows) // PART_ROWS))
             yield from chain(*each(add_up, [(rows.take(part), labels[part]) for part in parts]))
@@ -112,7 +111,7 @@ def rough_scores(rows: Rows, targets: Targets, seeds: list[np.random.Generator])
     return fit_views(rows.take(some), linear, targets.take(some))[1]
 
 
-def fit_across(opinions: list[Opinions], targets: Targets, rng: np.random.Generator) -> Learned:
+def fit_across(opinions: list[Scores], targets: Targets, rng: np.random.Generator) -> Learned:
     """The expert that reads the others' held-out predictions of all the targets."""
     inputs = [opinion.consensus(targets.scale) for opinion in opinions]
     scale = 1 / np.sqrt(inputs[0].std(0) + 1e-3)
@@ -121,19 +120,13 @@ def fit_across(opinions: list[Opinions], targets: Targets, rng: np.random.Genera
     return fit_kernel_expert(replace(basis, members=basis.members[:0]), inputs, targets)
 
 
-def fit_experts(
-    rows: Rows,
-    labels: Array,
-    targets: Targets,
-    plan: Plan,
-    stream: Stream | None,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> tuple[Experts, list[Opinions]]:
-    """The experts, and their opinions of each copy of the rows. `stream` adds to the kernel experts alone."""
+def fit_experts(training: Training, targets: Targets, plan: Plan) -> tuple[Experts, list[Scores]]:
+    """The experts, and their held-out scores of each copy of the rows. Further rows reach only the kernels."""
+    rows, labels, settings, rng = training.rows, training.labels, training.settings, training.rng
+    stream = training.further
     groups, seeds = targets.groups, rng.spawn(len(rows.blocks))
     size = 0 if settings.basis == "linear" else LANDMARKS
-    graph = learn_graph(rows, groups, settings.completion or "mixture", size > 0, rng)
+    graph = learn_graph(training)
     reader = Reader(graph, flagged_codes(graph, rows) if settings.informative else np.zeros(0, int))
     bases = each(lambda v: view_basis(rows, v, size, groups, seeds[v]), range(len(seeds)))
     if stream is None:
@@ -161,7 +154,7 @@ def fit_experts(
         views, scores = fit_views(rows, bases, targets, sums)
     whole = fit_kernel_expert(basis, completed, targets, more, rng)
     opinions = [
-        Opinions(scores * copy.present.T[..., None], [score], own, leverage, copy.present)
+        Scores(scores * copy.present.T[..., None], [score], own, leverage, copy.present)
         for copy, score, leverage, *own in zip(copies, whole.scores, whole.leverage, *linked, strict=True)
     ]
 

@@ -6,24 +6,28 @@ from functools import partial
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Head, Rows
-from pmtl_bayes.assembly import Settings
+from pmtl_bayes.arrays import Array
+from pmtl_bayes.assembly import Settings, Training
 from pmtl_bayes.inference import map as mode
 from pmtl_bayes.inference import svi
 from pmtl_bayes.inference.cccp import fit_cccp
 from pmtl_bayes.inference.density import Density, Posterior
-from pmtl_bayes.inference.straightened import sample_fusion
+from pmtl_bayes.inference.sharded import require_agreement
 from pmtl_bayes.models.fusion import FusionSpec
 from pmtl_bayes.runtime.parallel import serial_blas
 from pmtl_bayes.stacked import coupling
 from pmtl_bayes.stacked.batching import batch_size, blank_batch, fusion_batches
 from pmtl_bayes.stacked.density import fusion_density
-from pmtl_bayes.stacked.experts import Experts, Opinions
-from pmtl_bayes.stacked.experts_fit import Stream, fit_experts
-from pmtl_bayes.stacked.fitted import Stack, fusion_spec
+from pmtl_bayes.stacked.experts import Experts, Scores
+from pmtl_bayes.stacked.experts_fit import fit_experts
+from pmtl_bayes.stacked.fitted import HeldOutScores, Stack, fusion_spec
 from pmtl_bayes.stacked.outputs import Targets
 from pmtl_bayes.stacked.plan import Plan
+from pmtl_bayes.stacked.reparam import sample_fusion
 from pmtl_bayes.stacked.sampling import folds
+from pmtl_bayes.stacked.subsample import PROBE_ROWS, split
+
+SAME_SOFTWARE = "run every process on the same kind of machine, with the same libraries and threads"
 
 
 def draws_kept(density: Density, settings: Settings) -> int:
@@ -32,7 +36,7 @@ def draws_kept(density: Density, settings: Settings) -> int:
 
 def fit_fusion(
     experts: Experts,
-    copies: list[Opinions],
+    copies: list[Scores],
     labels: Array,
     targets: Targets,
     settings: Settings,
@@ -76,28 +80,26 @@ def fit_fusion(
 
 
 @serial_blas()
-def fit_stack(
-    rows: Rows,
-    labels: Array,
-    heads: tuple[Head, ...],
-    groups: Array | None,
-    settings: Settings,
-    rng: np.random.Generator,
-    stream: Stream | None = None,
-) -> tuple[Stack, Opinions]:
-    """The fitted model, and the experts' held-out opinions of `rows`. `stream` holds any further rows."""
-    plan = Plan.of(rows, labels, heads, settings)
-    spec = FusionSpec(heads, len(rows.blocks), len(rows.blocks) + plan.shared_experts, plan.pairs)
+def fit_stack(training: Training) -> tuple[Stack, HeldOutScores]:
+    """The fitted model, and the experts' held-out scores of the rows that it kept."""
+    training, positions = split(training)
+    settings, plan = training.settings, Plan.of(training)
+    views = len(training.rows.blocks)
+    spec = FusionSpec(training.heads, views, views + plan.shared_experts, plan.pairs)
     density, blank = fusion_density(spec), blank_batch(spec, batch_size(spec))
     engine = mode if settings.inference in ("map", "cccp") else svi
     with ThreadPoolExecutor(1) as compiler:  # XLA compiles fusion while the experts are fitted
         compiler.submit(engine.lowered(density, blank).compile)
         if plan.pairs and settings.mi_weight == "auto" and engine is svi:
             compiler.submit(mode.lowered(density, blank).compile)
-        targets = Targets.of(labels, heads, groups)
-        experts, copies = fit_experts(rows, labels, targets, plan, stream, settings, rng)
-    posterior = fit_fusion(experts, copies, labels, targets, settings, rng)
+        targets = Targets.of(training)
+        experts, copies = fit_experts(training, targets, plan)
+    posterior = fit_fusion(experts, copies, training.labels, targets, settings, training.rng)
     stack = Stack(experts, posterior, np.zeros(0))
-    sample = stack.fused(copies[0].take(slice(None, None, -(-len(rows) // 500))), 2).eta.mean(0)
+    if training.further is not None:
+        require_agreement(
+            stack.predictor(training.rows.take(slice(PROBE_ROWS)), 2).eta.mean(0), SAME_SOFTWARE
+        )
+    sample = stack.fused(copies[0].take(slice(None, None, -(-len(training) // 500))), 2).eta.mean(0)
     axes = np.linalg.svd(sample - sample.mean(0), full_matrices=False)[2][: settings.latent_size or 16].T
-    return replace(stack, axes=axes), copies[0]
+    return replace(stack, axes=axes), HeldOutScores(positions, training.multiplicity, copies[0])

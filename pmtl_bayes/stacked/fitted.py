@@ -1,22 +1,25 @@
 """The fitted default model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, cast
 
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Record, Rows
-from pmtl_bayes.assembly import Completed, Predictor
+from pmtl_bayes.assembly import Assembly, Completed, Identified, Predictor
 from pmtl_bayes.inference.density import Posterior
-from pmtl_bayes.models.fusion import FusionData, FusionSpec, fuse
-from pmtl_bayes.stacked.experts import Experts, Opinions
+from pmtl_bayes.models.fusion import FusionData, FusionSpec, fuse, fusion
+from pmtl_bayes.stacked.experts import Experts, Scores
+from pmtl_bayes.stacked.identified import AXES, prior_draws
 from pmtl_bayes.stacked.outputs import Scale
 
 
-def fusion_data(scale: Scale, sets: Array, opinions: Opinions) -> FusionData:
-    scores = opinions.scores(scale)
-    present, base = (x.astype(scores.dtype) for x in (opinions.present, scale.base))
-    return FusionData(scores, present, opinions.leverage[:, sets], base, features=opinions.features)
+def fusion_data(scale: Scale, sets: Array, scores: Scores) -> FusionData:
+    channels = scores.scores(scale)
+    present, base = (x.astype(channels.dtype) for x in (scores.present, scale.base))
+    return FusionData(channels, present, scores.leverage[:, sets], base, features=scores.features)
 
 
 def fusion_spec(experts: Experts) -> FusionSpec:
@@ -37,13 +40,19 @@ class Stack(Record, tag="stack"):
     posterior: Posterior
     axes: Array  # (C, z): the leading directions of the fused scores
 
-    def fused(self, opinions: Opinions, draws: int | None) -> Predictor:
+    cut = True
+
+    @property
+    def expert_names(self) -> list[str]:
+        return self.experts.names
+
+    def fused(self, scores: Scores, draws: int | None) -> Predictor:
         sites = self.posterior.thinned(draws)
-        eta, blur = fuse(
-            fusion_spec(self.experts), sites, fusion_data(self.experts.scale, self.experts.sets, opinions)
+        eta, variance = fuse(
+            fusion_spec(self.experts), sites, fusion_data(self.experts.scale, self.experts.sets, scores)
         )
-        blur = np.broadcast_to(blur, (*eta.shape[:2], len(self.experts.sets)))
-        return Predictor(eta, blur, {name: value[:, None] for name, value in sites.items()})
+        variance = np.broadcast_to(variance, (*eta.shape[:2], len(self.experts.sets)))
+        return Predictor(eta, variance, {name: value[:, None] for name, value in sites.items()})
 
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
         return self.fused(self.experts(precise(rows)), draws)
@@ -62,3 +71,27 @@ class Stack(Record, tag="stack"):
 
     def embed(self, rows: Rows) -> Array:
         return (self.predictor(rows, 2).eta.mean(0) - self.experts.scale.base) @ self.axes
+
+    def identified(self) -> Identified:
+        draws = {"delta": self.posterior.samples["delta"]} | self.posterior.samples
+        return {name: (value, AXES.get(name, ())) for name, value in draws.items()}
+
+    def prior(self, draws: int, rng: np.random.Generator) -> Self:
+        sites = prior_draws(fusion_spec(self.experts), draws, rng)
+        return replace(self, posterior=Posterior("prior", {n: np.asarray(v)[None] for n, v in sites.items()}))
+
+    def numpyro_model(self, rows: Rows, labels: Array | None) -> Callable[[], None]:
+        data = fusion_data(self.experts.scale, self.experts.sets, self.experts(rows))
+        return partial(fusion, fusion_spec(self.experts), data._replace(labels=labels))
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """An `assembly.HeldOut`."""
+
+    positions: Array
+    multiplicity: Array | None
+    scores: Scores
+
+    def predictor(self, assembly: Assembly, index: Array | slice, draws: int | None) -> Predictor:
+        return cast(Stack, assembly).fused(self.scores.take(index), draws)

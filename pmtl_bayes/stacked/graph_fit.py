@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse, special
 
 from pmtl_bayes.arrays import Array, Block, Rows
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.models.bases import Projection, dense, filled
 from pmtl_bayes.models.gaussian import Gaussian
-from pmtl_bayes.models.graph import Completion
 from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.completion import Graph, Node
 from pmtl_bayes.stacked.edges import Source, learn_edges
@@ -103,10 +103,10 @@ def widths(misses: Array) -> Array | float:
     return (quantile / special.ndtri(0.5 + LEVEL / 2)).clip(0.2, 5).astype("float32")
 
 
-def learn_graph(
-    rows: Rows, groups: Array | None, form: Completion, curved: bool, rng: np.random.Generator
-) -> Graph:
-    """Fit the graph on a bounded sample of the rows. Unless `curved`, every edge is linear."""
+def learn_graph(training: Training) -> Graph:
+    """Fit the graph on a bounded sample of the rows."""
+    rows, groups, rng = training.rows, training.groups, training.rng
+    form, curved = training.settings.completion or "mixture", training.settings.basis != "linear"
     sample = subsample(len(rows), ROWS, groups, rng)
     rows, groups = rows.take(sample), None if groups is None else groups[sample]
     graph = Graph(tuple(learn_nodes(rows, rng)), Gaussian(np.zeros(0), np.zeros((0, 0))), form)

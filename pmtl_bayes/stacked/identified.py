@@ -1,17 +1,14 @@
 """The default model's posterior and prior with named axes, as the published model's are."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
 import numpy as np
 from numpyro import handlers
 
-from pmtl_bayes.arrays import Array, Head, Tensor
-from pmtl_bayes.inference.density import Posterior
-from pmtl_bayes.models.fusion import delta_of, priors
-from pmtl_bayes.models.likelihoods import Parameters, families, owners
-from pmtl_bayes.stacked.fitted import Stack, fusion_spec
+from pmtl_bayes.arrays import Head, Tensor
+from pmtl_bayes.models.fusion import FusionSpec, delta_of, priors
+from pmtl_bayes.models.likelihoods import Parameters, families
 
 SHARED = {
     "delta_logit": ("expert",),
@@ -32,28 +29,12 @@ AXES = {
 COORDINATES = {"channel": ["link", "linear"], "pool": ["views", "others"]}
 
 
-def identified(stack: Stack) -> dict[str, tuple[Array, tuple[str, ...]]]:
-    """Every site's draws, (chain, draw, ...), and the names of its axes if it has any. δ comes first."""
-    draws = stack.posterior.samples
-    return {name: (value, AXES.get(name, ())) for name, value in ({"delta": draws["delta"]} | draws).items()}
-
-
-def label_counts(stack: Stack) -> Array:
-    """(T,) how many labels fusion had, from the half label that floors each output's mean."""
-    scale = stack.experts.scale
-    first = np.unique(owners(scale.heads), return_index=True)[1]
-    return np.round(0.5 / scale.floor[first] - 1)
-
-
-def prior(stack: Stack, draws: int, rng: np.random.Generator) -> Stack:
-    """The same experts, with fusion drawn from its priors."""
-    spec = fusion_spec(stack.experts)
+def prior_draws(spec: FusionSpec, draws: int, rng: np.random.Generator) -> Parameters:
     sites = {
         name: (scale * rng.standard_normal((draws, *shape))).astype("float32")
         for name, (shape, scale) in priors(spec).items()
     }
-    sites |= _family_priors(spec.heads, draws, rng.integers(2**31)) | {"delta": delta_of(spec, sites)}
-    return replace(stack, posterior=Posterior("prior", {n: np.asarray(v)[None] for n, v in sites.items()}))
+    return sites | _family_priors(spec.heads, draws, rng.integers(2**31)) | {"delta": delta_of(spec, sites)}
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pmtl_bayes.arrays import Array, Head, Record
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.likelihoods import log_sigmoid, owners
 
@@ -108,7 +109,8 @@ class Targets:
     groups: Array | None
 
     @classmethod
-    def of(cls, labels: Array, heads: tuple[Head, ...], groups: Array | None) -> Targets:
+    def of(cls, training: Training) -> Targets:
+        labels, heads, groups = training.labels, training.heads, training.groups
         outputs, owner, known = as_outputs(labels, heads), owners(heads), ~np.isnan(labels)
         counts, sets = np.maximum(known.sum(0), 1), label_sets(known)
         mean = (np.nansum(outputs, 0, dtype=float) / counts[owner]).astype("float32")

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pmtl_bayes.arrays import Array, Head, Rows
-from pmtl_bayes.assembly import Settings
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.models.likelihoods import owners
 from pmtl_bayes.models.mutual_information import Pairs
 from pmtl_bayes.stacked.graph_fit import joint_widths
@@ -21,8 +20,9 @@ class Plan(NamedTuple):
     borrow: bool  # the expert that also learns from the rows of a target's partners
 
     @classmethod
-    def of(cls, rows: Rows, labels: Array, heads: tuple[Head, ...], settings: Settings) -> Plan:
+    def of(cls, training: Training) -> Plan:
         """Where all the targets are paired, they share what they know through the coupling or not at all."""
+        rows, labels, heads, settings = training.rows, training.labels, training.heads, training.settings
         pairs, curved = choose_pairs(labels, heads, settings), settings.basis != "linear"
         codes, owner = joint_widths(rows), owners(heads)
         width, labelled = codes.sum(), (~np.isnan(labels)).sum(0)[owner].sum()

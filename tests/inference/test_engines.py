@@ -13,9 +13,9 @@ from pmtl_bayes.inference import metric
 from pmtl_bayes.inference.density import Density, Posterior
 from pmtl_bayes.inference.map import fit_map
 from pmtl_bayes.inference.nuts import STATS, fit_nuts
-from pmtl_bayes.inference.straightened import Straightened
 from pmtl_bayes.inference.svi import fit_svi
 from pmtl_bayes.models.fusion import FusionData, FusionSpec, fusion
+from pmtl_bayes.stacked.reparam import SoftplusWeights
 
 TRACES = []
 
@@ -153,7 +153,7 @@ def test_straightening_fusion_is_a_change_of_variables():
     scores, labels = rng.normal(size=(1, 2, 4, 20)), 1.0 * rng.integers(2, size=(20, 1))
     data = FusionData(scores, np.ones((20, 3)), np.zeros((20, 1)), np.zeros(1), labels)
     plain = Density.of(fusion, spec, data)
-    straight = Straightened(plain.model, plain.spec, plain.sites)
+    straight = SoftplusWeights(plain.model, plain.spec, plain.sites)
 
     @jax.jit
     def back(flat):

@@ -39,8 +39,8 @@ def test_delta_the_slopes_and_the_noise_are_recovered():
     truth = {name: np.zeros(shape, "float32") for name, (shape, _) in priors(spec).items()}
     truth |= {"delta_logit": np.log([0.5, 0.2, 0.3]), "log_slope": np.array([0.5, -0.5])}
     data = simulate(spec, 1, 4000, rng)
-    eta, blur = fuse(spec, truth, data)
-    data = data._replace(labels=rng.normal(eta, 0.6 * np.sqrt(1 + blur)).astype("float32"))
+    eta, variance = fuse(spec, truth, data)
+    data = data._replace(labels=rng.normal(eta, 0.6 * np.sqrt(1 + variance)).astype("float32"))
     density = Density.of(fusion, spec, data)
     found = fit_map(density, [data], density.flatten()).thinned()
     np.testing.assert_allclose(found["delta"][0, 0], [0.5, 0.2, 0.3], atol=0.02)

@@ -22,13 +22,13 @@ OWN = {
 }
 CUTPOINTS = {2: np.array([0, 0.5, 2]) - 2.5 / 3, 6: np.array([-1.0, 1.0])}
 rng = np.random.default_rng(0)
-ETA, BLUR = rng.normal(size=(20, 12)), rng.random((20, 7))
+ETA, VARIANCE = rng.normal(size=(20, 12)), rng.random((20, 7))
 LABELS = np.column_stack([rng.normal(size=20), *(rng.integers(h.classes or 9, size=20) for h in HEADS[1:])])
 LABELS[rng.random(LABELS.shape) < 0.2] = np.nan
 
 
 def chances(t):
-    eta, spread = ETA[:, owners(HEADS) == t], np.sqrt(1 + BLUR[:, [t]])
+    eta, spread = ETA[:, owners(HEADS) == t], np.sqrt(1 + VARIANCE[:, [t]])
     if HEADS[t].kind == "categorical":
         return special.softmax(eta / spread, axis=1)
     below = stats.logistic(eta, spread).cdf(CUTPOINTS.get(t, 0))
@@ -36,7 +36,7 @@ def chances(t):
 
 
 def number(t):
-    eta, wider = ETA[:, owners(HEADS) == t][:, 0], 1 + BLUR[:, t]
+    eta, wider = ETA[:, owners(HEADS) == t][:, 0], 1 + VARIANCE[:, t]
     if HEADS[t].kind == "real":
         return stats.norm(eta, 0.7 * np.exp(0.3 * np.tanh(eta / 2)) * np.sqrt(wider))
     size = 1 / (0.4 * wider)
@@ -56,7 +56,7 @@ def test_the_density_is_scipys_over_the_known_labels_with_only_the_likelihood_we
     )
 
     def joint(eta, own):
-        return log_density(observe, (HEADS, eta, BLUR, LABELS, 3.0), {}, own)[0]
+        return log_density(observe, (HEADS, eta, VARIANCE, LABELS, 3.0), {}, own)[0]
 
     value, slope = jax.jit(jax.value_and_grad(joint))(ETA, OWN)
     assert value == pytest.approx(prior + 3 * log_p[~np.isnan(LABELS)].sum(), rel=1e-5)
@@ -65,7 +65,7 @@ def test_the_density_is_scipys_over_the_known_labels_with_only_the_likelihood_we
 
 @pytest.mark.parametrize("kind", ["binary", "categorical", "ordinal"])
 def test_class_probabilities_in_numpy(kind):
-    found = np.exp(FAMILY[kind].log_probabilities(ETA, BLUR, OWN))
+    found = np.exp(FAMILY[kind].log_probabilities(ETA, VARIANCE, OWN))
     for i, t in enumerate(FAMILY[kind].targets):
         np.testing.assert_allclose(found[:, i, : HEADS[t].classes], chances(t), atol=1e-6)
         assert not found[:, i, HEADS[t].classes :].any()
@@ -74,7 +74,7 @@ def test_class_probabilities_in_numpy(kind):
 @pytest.mark.parametrize("kind", ["real", "count"])
 def test_numeric_distributions_in_numpy(kind):
     family = FAMILY[kind]
-    found = family.member(*(part[:, 0] for part in family.moments(ETA, BLUR, OWN)))
+    found = family.member(*(part[:, 0] for part in family.moments(ETA, VARIANCE, OWN)))
     np.testing.assert_allclose(found.cdf(2), number(family.targets[0]).cdf(2), rtol=1e-6)
 
 

@@ -21,7 +21,7 @@ KNEE = 3.0  # over the number of experts, the weight at which the softplus turns
 
 
 @dataclass(frozen=True)
-class Straightened(Density):
+class SoftplusWeights(Density):
     """The density of `models.fusion`. The model and its sites are untouched.
 
     The place of `delta_logit` holds the weights. That of `log_slope` holds the level of the logits, which
@@ -58,5 +58,5 @@ def sample_fusion(
     density: Density, data: Any, start: Array, rng: np.random.Generator, **options: Any
 ) -> Posterior:
     """`fit_nuts`, given the plain density of fusion and a point of it."""
-    straight = Straightened(density.model, density.spec, density.sites)
+    straight = SoftplusWeights(density.model, density.spec, density.sites)
     return fit_nuts(straight, data, straight.place(start), rng, acceptance=0.93, **options)
