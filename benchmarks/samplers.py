@@ -27,7 +27,6 @@ import numpy as np
 from numpyro.infer.hmc import hmc
 
 from pmtl_bayes import DataWarning, FitWarning, PartialMultiTask
-from pmtl_bayes.analysis.quantities import identified
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.nuts import WARMUP
@@ -60,7 +59,7 @@ def sampled(name, kind):
 
 def mixing(assembly):
     """The largest R-hat and the least bulk ESS: of δ and the scales, then of all that is identified."""
-    draws = {name: values for name, (values, _) in identified(assembly).items()}
+    draws = {name: values for name, (values, _) in assembly.identified().items()}
     tree = az.from_dict({"posterior": {name: v for name, v in draws.items() if v.std((0, 1)).max() > 0}})
     rhat, ess = az.rhat(tree), az.ess(tree)
     groups = [name for name in rhat.data_vars if name in SCALES], list(rhat.data_vars)

@@ -5,13 +5,16 @@ a categorical target), E experts and S posterior draws.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 from scipy import sparse
 
+if TYPE_CHECKING:
+    import jax
+
 type Array = np.ndarray
-type Tensor = Any  # a NumPy array or a JAX one: code that takes it runs on both
+type Tensor = np.ndarray | jax.Array  # code that takes it runs on both
 type Block = Array | sparse.csr_array
 type Kind = Literal["binary", "categorical", "ordinal", "real", "count"]
 

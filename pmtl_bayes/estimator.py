@@ -2,44 +2,40 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from pmtl_bayes.analysis.methods import Inspectable
-from pmtl_bayes.arrays import Array, Rows
-from pmtl_bayes.assembly import HeldOut, Training
-from pmtl_bayes.data import outputs
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.data.checks import review
-from pmtl_bayes.data.completion import check_prob
-from pmtl_bayes.data.limits import check_draws
 from pmtl_bayes.data.ordering import row_hashes
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.data.tables import Table, as_table
+from pmtl_bayes.data.tables import as_table
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.io import model_file
+from pmtl_bayes.methods.advice import Advice
+from pmtl_bayes.methods.imputation import Imputation
+from pmtl_bayes.methods.inspection import Inspection
+from pmtl_bayes.methods.prediction import Prediction
+from pmtl_bayes.methods.structure import Structure
 from pmtl_bayes.options import check_options, generator, read_settings, storable
-from pmtl_bayes.prediction import advice, correspondence
 from pmtl_bayes.prediction.fit import fit_rows
-from pmtl_bayes.prediction.fitted import Fitted
 from pmtl_bayes.runtime.progress import Counted
 
 if TYPE_CHECKING:
     from pmtl_bayes.io.streaming import Rest
 
-LATENT = "latent_"  # the start of the name of each column of the embedding
 SAVED = ("schema_", "fitted_", "metadata_", "n_features_in_")
 
 
-class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
+class PartialMultiTask(
+    Prediction, Imputation, Advice, Structure, Inspection, TransformerMixin, BaseEstimator
+):
     """Predicts every target, with its uncertainty, from whichever views a row has.
 
     `X` is a DataFrame, an array, a sparse matrix, a dict of them with a table per view, or a MuData. NaN
@@ -102,13 +98,7 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         Plain values of your own, to be saved with the model. The command line keeps its settings here.
     """
 
-    schema_: Schema
-    fitted_: Fitted
-    n_features_in_: int
-    metadata_: dict[str, Any]
-    _held_out: HeldOut | None
-    _training_rows: Array | None  # hashes, in the user's order; like `_held_out`, never saved
-    _training_order: Array  # in which the fit took those rows
+    transform = Structure.transform  # scikit-learn's `set_output` wraps only a class's own method
 
     def __init__(
         self,
@@ -198,127 +188,6 @@ class PartialMultiTask(Inspectable, TransformerMixin, BaseEstimator):
         self.__dict__.update(
             state, _held_out=held_out, _training_rows=row_hashes(rows), _training_order=order
         )
-
-    def _read(self, X: Any) -> tuple[Table, Rows]:
-        check_is_fitted(self)
-        table = as_table(X)
-        return table, self.schema_.rows(table)
-
-    def predict(self, X: Any) -> pd.DataFrame:
-        """A column per target: the most probable class, or the mean."""
-        table, rows = self._read(X)
-        return outputs.predict(self.schema_, table, self.fitted_.forecast(rows).values())
-
-    @available_if(lambda self: self.targets not in ("real", "count"))
-    def predict_proba(self, X: Any) -> pd.DataFrame:
-        """Columns (target, class), for the binary, categorical and ordinal targets."""
-        table, rows = self._read(X)
-        return outputs.predict_proba(self.schema_, table, self.fitted_.forecast(rows).values())
-
-    def predict_interval(self, X: Any, prob: float = 0.9) -> pd.DataFrame:
-        """Columns (target, "lower") and (target, "upper"), for the real and count targets."""
-        check_prob(prob)
-        table, rows = self._read(X)
-        return outputs.predict_interval(self.schema_, table, *self.fitted_.forecast(rows).intervals(prob))
-
-    def predict_table(self, X: Any, prob: float = 0.9) -> pd.DataFrame:
-        """All three in one pass, as flat columns: `sick`, `sick_p_yes`, `bmi`, `bmi_lower`, `bmi_upper`."""
-        check_prob(prob)
-        table, rows = self._read(X)
-        forecast = self.fitted_.forecast(rows)
-        return outputs.predict_table(self.schema_, table, forecast.values(), *forecast.intervals(prob))
-
-    def predict_parquet(
-        self,
-        path: str | os.PathLike[str],
-        output: str | os.PathLike[str],
-        prob: float = 0.9,
-        id: str | None = None,
-    ) -> None:
-        """Write `predict_table` for a Parquet file or folder to a Parquet or CSV file, a batch at a time.
-
-        The first column is `id`, or else the index that pandas saved, or else `row`, which counts from 1.
-        """
-        check_is_fitted(self)
-        predict = partial(self.predict_table, prob=prob)
-        import_module("pmtl_bayes.io.streaming").write_answers(
-            predict, Path(path), Path(output), id, self.progress
-        )
-
-    def sample(self, X: Any, draws: int = 200, random_state: Any = None) -> Any:
-        """Posterior predictive draws: an `xarray.Dataset` with a variable per target, over draw and row."""
-        table, rows = self._read(X)
-        check_draws(draws, len(rows) * len(self.schema_.heads))
-        return outputs.sample(
-            self.schema_, table, self.fitted_.forecast(rows).sample(draws, generator(random_state))
-        )
-
-    def score(self, X: Any, y: Any) -> float:
-        """The mean log predictive density of the known labels, in the targets' own units."""
-        table, rows = self._read(X)
-        density = self.fitted_.forecast(rows).log_density(self.schema_.labels(table, y))
-        if np.isnan(density).all():
-            raise InputError("y has no known label to score")
-        return float(np.nanmean(density - np.log(self.schema_.scales)))
-
-    def impute(self, X: Any) -> Any:
-        """X with each gap at its mean or its most probable category; observed cells are unchanged."""
-        table, rows = self._read(X)
-        return self.schema_.fill(table, *self.fitted_.complete(rows))
-
-    def impute_interval(self, X: Any, prob: float = 0.9) -> pd.DataFrame:
-        """Columns (column, "lower") and (column, "upper"), for the numeric columns."""
-        check_prob(prob)
-        table, rows = self._read(X)
-        return self.schema_.interval(table, *self.fitted_.complete(rows), prob)
-
-    def impute_draws(self, X: Any, draws: int = 20, random_state: Any = None) -> list[Any]:
-        """Multiple imputation: copies of X, each with all its gaps drawn jointly, for Rubin's rules."""
-        table, rows = self._read(X)
-        check_draws(draws, len(rows) * sum(block.shape[1] for block in rows.blocks))
-        drawn = self.fitted_.draws(rows, draws, generator(random_state))
-        return [self.schema_.decode(table, blocks) for blocks in drawn]
-
-    def transform(self, X: Any) -> pd.DataFrame:
-        """The latent embedding: h under a preset, or else the leading directions of the fused experts."""
-        table, rows = self._read(X)
-        return pd.DataFrame(self.fitted_.embed(rows), table.index).add_prefix(LATENT)
-
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The columns of `transform`. With it, `set_output` works here and in a pipeline."""
-        check_is_fitted(self)
-        width = self.fitted_.embed(self.schema_.rows(self.schema_.blank(1))).shape[1]
-        return np.array([f"{LATENT}{k}" for k in range(width)], object)
-
-    def next_view(self, X: Any, costs: Any = None, targets: Any = None) -> pd.DataFrame:
-        """A column per view: the expected information about the targets, in nats per unit of cost.
-
-        It is NaN where the row has the view, where the view does not apply, and where `costs` leaves it out.
-        """
-        table, rows = self._read(X)
-        gains = advice.next_view(self.schema_, self.fitted_, table, rows, costs, targets, self.progress)
-        return gains.iloc[:, self.schema_.listed]
-
-    def view_worth(self, X: Any) -> pd.DataFrame:
-        """Views by targets: the mean information, in nats, that each view adds to a row's other views."""
-        table, rows = self._read(X)
-        worth = advice.view_worth(self.schema_, self.fitted_, table, rows, self.progress)
-        return worth.iloc[self.schema_.listed]
-
-    def uncertainty(self, X: Any) -> pd.DataFrame:
-        """Columns (target, source): shares of predictive variance from noise, weights and missing views."""
-        table, rows = self._read(X)
-        return advice.uncertainty(self.schema_, self.fitted_, table, rows, self.progress)
-
-    def correspondence(self, a: Any, b: Any) -> pd.DataFrame:
-        """P(class of `b` | class of `a`), with a row for each class of `a`."""
-        check_is_fitted(self)
-        return correspondence.mean(self.schema_, self.fitted_, a, b)
-
-    def correspondence_interval(self, a: Any, b: Any, prob: float = 0.9) -> pd.DataFrame:
-        """Its credible intervals, in columns (class of `b`, "lower") and (class of `b`, "upper")."""
-        check_is_fitted(self)
-        return correspondence.interval(self.schema_, self.fitted_, a, b, prob)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model as one file, which holds no pickle and no training row, id or label."""

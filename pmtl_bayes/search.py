@@ -9,13 +9,14 @@ import pandas as pd
 from sklearn.base import clone
 
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import as_table
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.metrics import top_misses
 from pmtl_bayes.options import check_options, generator, read_settings
-from pmtl_bayes.prediction.fitted import fit_rows
+from pmtl_bayes.prediction.fit import fit_rows
 from pmtl_bayes.prediction.forecast import Forecast
 from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.stacked.sampling import folds
@@ -67,11 +68,11 @@ def grid_search(
     rng = generator(model.random_state)
     held = _held_out(~np.isnan(labels).all(1), members, rng)
     train, test, seed = np.flatnonzero(~held), np.flatnonzero(held), rng.integers(2**63)
-    training = rows.take(train), labels[train], schema.heads, None if members is None else members[train]
     found = []
     for setting in track(grid, "search", model.progress):
         settings = read_settings(options | setting | {"progress": False}, schema)
-        fitted, _ = fit_rows(*training, model.preset, settings, np.random.default_rng(seed))
+        training = Training(rows, labels, schema.heads, members, settings, np.random.default_rng(seed))
+        fitted = fit_rows(training.take(train))[0]
         found.append(setting | _scores(schema, fitted.forecast(rows.take(test)), labels[test]))
     scores = pd.DataFrame(found).sort_values([criterion, "log_loss"], kind="stable")
     best = clone(model).set_params(**grid[scores.index[0]]).fit(X, y, groups)

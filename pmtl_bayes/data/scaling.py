@@ -112,7 +112,7 @@ def _statistics(sample: Array, low: Array, high: Array) -> Array:
     span = np.where(ceiling > floor, ceiling - floor, 1.0)
     under, over = floor - WILD * span, ceiling + WILD * span
     for j in np.flatnonzero((low < under) | (high > over)):
-        x[j] = np.where(x[j] < under[j], floor[j], np.where(x[j] > over[j], ceiling[j], x[j]))
+        x[j, x[j] < under[j]], x[j, x[j] > over[j]] = floor[j], ceiling[j]
     low, high = np.where(low < under, x.min(1), low), np.where(high > over, x.max(1), high)
     two = ((x == low[:, None]) | (x == high[:, None])).all(1) & (low < high)
     whole = (x == np.round(x)).all(1) & (low == np.round(low)) & (high == np.round(high))

@@ -3,7 +3,7 @@
 A family holds all the targets of one kind, so a thousand targets trace as fast as one. Its mathematics
 runs on JAX arrays inside a model, and on NumPy arrays at prediction, where nothing is compiled.
 
-`variance` is the variance that a row's missing views leave in η, relative to the head's own noise. It flattens
+`variance` is what a row's missing views leave in η, relative to the head's own noise. It flattens
 the class probabilities (the probit approximation to the logistic-normal integral) and widens the rest.
 """
 

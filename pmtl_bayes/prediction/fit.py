@@ -17,7 +17,7 @@ from pmtl_bayes.stacked.sharing import choose_pairs
 
 
 def fit_rows(training: Training) -> tuple[Fitted, HeldOut | None, Array]:
-    """The fit, its held-out predictions, and the order that it put the rows in, which their content decides."""
+    """The fit, its held-out predictions, and the order it put the rows in, which their content decides."""
     order = canonical_order(training.rows, training.labels, training.groups)
     training = training.take(order)
     training = replace(training, groups=None if training.groups is None else renumbered(training.groups))

@@ -66,7 +66,9 @@ def streamed_sums(
 
     def add_up(part: tuple[Rows, Array]) -> list[tuple[tuple[int, int], Array]]:
         (rows, labels), found = part, []
-        batch = replace(targets, outputs=as_outputs(labels, targets.scale.heads), groups=None)
+        batch = replace(
+            targets, outputs=as_outputs(labels, targets.scale.heads), groups=None, mass=np.ones(len(rows))
+        )
         inputs = [(filled(x[has]), has) for x, has in zip(rows.blocks, rows.present.T, strict=True)]
         inputs.append((reader(rows)[0], np.ones(len(rows), bool)))
         for e, (x, has) in enumerate(inputs):
@@ -121,7 +123,7 @@ def fit_across(opinions: list[Scores], targets: Targets, rng: np.random.Generato
 
 
 def fit_experts(training: Training, targets: Targets, plan: Plan) -> tuple[Experts, list[Scores]]:
-    """The experts, and their held-out scores of each copy of the rows. Further rows reach only the kernels."""
+    """The experts, and their held-out scores of each copy of the rows."""
     rows, labels, settings, rng = training.rows, training.labels, training.settings, training.rng
     stream = training.further
     groups, seeds = targets.groups, rng.spawn(len(rows.blocks))

@@ -107,6 +107,7 @@ class Targets:
     sets: Array  # (T,)
     coverage: Array  # (C,): the share of its label set's rows that label each output
     groups: Array | None
+    mass: Array  # (n,); see `Training`
 
     @classmethod
     def of(cls, training: Training) -> Targets:
@@ -119,7 +120,9 @@ class Targets:
         spread = np.where(discrete | (spread == 0), 1, spread).astype("float32")
         sizes = np.array([max(known[:, sets == s].any(1).sum(), 1) for s in range(sets.max() + 1)])
         scale = Scale(heads, mean, spread, (0.5 / (counts + 1))[owner].astype("float32"))
-        return cls(scale, outputs, sets, (counts / sizes[sets])[owner].astype("float32"), groups)
+        return cls(
+            scale, outputs, sets, (counts / sizes[sets])[owner].astype("float32"), groups, training.mass
+        )
 
     @property
     def owner(self) -> Array:
@@ -130,9 +133,8 @@ class Targets:
         return (self.outputs - self.scale.mean) / self.scale.spread
 
     def take(self, rows: Array) -> Targets:
-        return replace(
-            self, outputs=self.outputs[rows], groups=None if self.groups is None else self.groups[rows]
-        )
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, outputs=self.outputs[rows], groups=groups, mass=self.mass[rows])
 
     def label_set(self, s: int) -> tuple[Array, Array, Array]:
         """A set's rows, its outputs, and their deviations there.

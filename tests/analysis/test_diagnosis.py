@@ -11,7 +11,6 @@ from pmtl_bayes import FitWarning, PartialMultiTask
 from pmtl_bayes.analysis.chains import chain_findings
 from pmtl_bayes.analysis.findings import Diagnosis
 from pmtl_bayes.analysis.summary import short, width
-from pmtl_bayes.stacked.identified import label_counts
 from tests.analysis import clinic
 
 
@@ -79,7 +78,7 @@ def test_a_point_estimate_is_said_to_be_one():
 
 def test_scarce_labels_are_pointed_out():
     X, y = clinic.training()
-    np.testing.assert_array_equal(label_counts(clinic.fitted().fitted_.assembly), y.count())
+    np.testing.assert_array_equal(clinic.fitted().fitted_.labelled, y.count())
     y = y.copy()
     y.iloc[20:, 1] = np.nan
     y["draw"] = np.where(np.arange(len(y)) < 3, "yes", "no")

@@ -153,12 +153,14 @@ def test_a_saved_model_holds_no_training_row_id_or_label(clinic, tmp_path):
         assert own and all(cdist(k.landmarks, np.nan_to_num(block) * k.scale).min() > 1e-4 for k in own)
 
 
-def test_held_out_predictions_are_in_the_users_row_order(model, clinic):
+def test_held_out_predictions_can_be_traced_to_the_users_rows(model, clinic):
     shuffled = clinic.fit(clinic.X[::-1], clinic.y)
     np.testing.assert_array_equal(shuffled._training_rows, row_hashes(model.schema_.rows(clinic.X))[::-1])
-    own, other = (fit._held_out.predictor(slice(None), 2).eta for fit in (model, shuffled))
-    np.testing.assert_allclose(other[:, ::-1], own, atol=1e-5)
-    cost = model.schema_.labels(clinic.X, clinic.y)[model._held_out.positions, 2]
+    own, other = (
+        fit._held_out.predictor(fit.fitted_.assembly, slice(None), 2).eta for fit in (model, shuffled)
+    )
+    np.testing.assert_allclose(other, own, atol=1e-5)
+    cost = model.schema_.labels(clinic.X, clinic.y)[model._training_order[model._held_out.positions], 2]
     assert pd.Series(own[0, :, -1]).corr(pd.Series(cost)) > 0.5
 
 

@@ -10,6 +10,7 @@ from pmtl_bayes import DataWarning, InputError, PartialMultiTask, assembly
 from pmtl_bayes.cli import main
 from pmtl_bayes.io import parquet
 from pmtl_bayes.stacked import experts_fit
+from pmtl_bayes.stacked.subsample import split
 
 SPEC = """\
 id = "patient"
@@ -65,29 +66,30 @@ def test_a_large_file_scores_as_it_does_in_memory(streamed, clinic, table):
 
 
 def test_the_core_of_a_table_in_memory_is_a_random_sample(clinic, monkeypatch):
-    def recording(rows, labels, *_):
-        assert labels.mean() == pytest.approx(y.mean(), abs=0.04)
+    def recording(training):
+        assert split(training)[0].labels.mean() == pytest.approx(y.mean(), abs=0.04)
         raise KeyboardInterrupt
 
     X, y = clinic.patients(12_000)
     y = y["sick"] == "yes"
     monkeypatch.setattr(assembly, "CORE_ROWS", 2000)
-    monkeypatch.setattr("pmtl_bayes.prediction.fitted.fit_stack", recording)
+    monkeypatch.setattr("pmtl_bayes.prediction.fit.fit_stack", recording)
     with pytest.raises(KeyboardInterrupt):
         clinic.fit(X, y, targets=None, random_state=0)
 
 
 @pytest.mark.parametrize("groups", [None, "family", "site"])
 def test_every_label_is_used_exactly_once(clinic, table, tmp_path, monkeypatch, groups):
-    def recording(rows, labels, heads, groups, settings, rng, stream):
-        seen.extend([labels, *(further for _, further in stream)])
+    def recording(training):
+        core, _ = split(training)
+        seen.extend([core.labels, *(further.labels for further in core.further)])
         raise KeyboardInterrupt
 
     seen = []
     table.assign(family=np.arange(4000) % 1000, site=np.arange(4000) // 2000).to_parquet(
         tmp_path / "a.parquet"
     )
-    monkeypatch.setattr("pmtl_bayes.prediction.fitted.fit_stack", recording)
+    monkeypatch.setattr("pmtl_bayes.prediction.fit.fit_stack", recording)
     with pytest.raises(KeyboardInterrupt):
         clinic.make().fit_parquet(tmp_path / "a.parquet", groups)
     costs = np.vstack(seen)[:, 2]

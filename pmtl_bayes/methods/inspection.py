@@ -11,12 +11,13 @@ from pmtl_bayes.analysis.diagnosis import diagnose, engine_findings
 from pmtl_bayes.analysis.findings import Diagnosis
 from pmtl_bayes.analysis.summary import as_text
 from pmtl_bayes.errors import FitWarning
+from pmtl_bayes.methods.state import State
 
 if TYPE_CHECKING:
     import xarray
 
 
-class Inspectable:
+class Inspection(State):
     """A mixin of `PartialMultiTask`. It goes to the left of `BaseEstimator`, whose displays it replaces."""
 
     def to_datatree(self, X: Any = None, y: Any = None) -> xarray.DataTree:

@@ -1,0 +1,1 @@
+"""The methods of `PartialMultiTask`, as a mixin for each subject."""
