@@ -289,7 +289,7 @@ def _choose_targets(table: Table, y: Labels, targets: object) -> tuple[Table, di
     """The labels, and what is declared for each target. One kind alone stands for every column of y."""
     if targets is None or isinstance(targets, str):
         labels = _label_table(table, y, None)
-        specs = dict.fromkeys(labels.names, targets)
+        specs: dict[Name, object] = dict.fromkeys(labels.names, targets)
     else:
         targets = as_mapping(targets, "targets", '{"diabetes": "binary"}')
         if not targets:

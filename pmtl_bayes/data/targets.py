@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import get_args
+from typing import cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -121,7 +121,7 @@ def _declared(name: Name, spec: object) -> tuple[Kind | None, tuple[Label, ...] 
             raise InputError(
                 f"the order of {owner} must list two or more classes of a discrete target, once each"
             )
-    return kind, order, cap
+    return cast(Kind | None, kind), order, cap
 
 
 def _infer(name: Name, values: list[Label], dtype: Dtype) -> Kind:
