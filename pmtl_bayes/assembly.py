@@ -9,7 +9,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array, Head, Rows
 
 if TYPE_CHECKING:
-    from pmtl_bayes.inference.density import Posterior
+    from pmtl_bayes.inference.posterior import Posterior
     from pmtl_bayes.runtime.progress import Counted
 
 CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums

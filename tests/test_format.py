@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from pmtl_bayes import PartialMultiTask
+from pmtl_bayes.inference.posterior import Posterior
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NEW = pd.DataFrame(
@@ -70,9 +71,21 @@ def answers(model):
     return {part: table.to_dict("list") for part, table in found.items()}
 
 
+def neighbouring_pairs(posterior, most=None):
+    """The draws that the answers in samplers' files of format 2 were averaged over."""
+    merged = {name: value.reshape(-1, *value.shape[2:]) for name, value in posterior.samples.items()}
+    total = len(merged["delta"])
+    index = np.arange(min(most or total, total))
+    index = index // 2 * 2 * (total // len(index)) + index % 2
+    return {name: value[index] for name, value in merged.items()}
+
+
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.pmtl")), ids=lambda path: path.stem)
-def test_a_saved_model_gives_the_answers_that_it_gave_when_saved(path):
+def test_a_saved_model_gives_the_answers_that_it_gave_when_saved(path, monkeypatch):
     model = PartialMultiTask.load(path)
+    if path.stem.startswith("format_2") and path.stem.endswith("nuts"):
+        monkeypatch.setattr(Posterior, "thinned", neighbouring_pairs)
+        monkeypatch.setattr(Posterior, "few", 2)
     now = answers(model)
     for part, table in model.metadata_.items():
         pd.testing.assert_frame_equal(pd.DataFrame(now[part]), pd.DataFrame(table), rtol=1e-4)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray
 
 from pmtl_bayes.analysis.observations import observation_groups
-from pmtl_bayes.analysis.quantities import coordinates
+from pmtl_bayes.analysis.quantities import coordinates, in_user_units
 from pmtl_bayes.assembly import Identified
 from pmtl_bayes.errors import InputError
 
@@ -47,8 +47,8 @@ def to_datatree(model: Any, X: Any, y: Any) -> xarray.DataTree:
     posterior, (for_prior, for_replicas) = assembly.posterior, np.random.default_rng(0).spawn(2)
     observed = {} if X is None else observation_groups(model, assembly, X, y, for_replicas)
     groups = {
-        "posterior": _group(assembly.identified(), labels),
-        "prior": _group(_prior(assembly, for_prior), labels),
+        "posterior": _group(in_user_units(model.schema_, assembly.identified()), labels),
+        "prior": _group(in_user_units(model.schema_, _prior(assembly, for_prior)), labels),
     }
     shape = posterior.samples["delta"].shape[:2]
     per_draw: Identified = {name: (v, ()) for name, v in posterior.stats.items() if np.shape(v) == shape}

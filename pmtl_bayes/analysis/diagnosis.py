@@ -8,7 +8,7 @@ import numpy as np
 
 from pmtl_bayes.analysis.findings import LEVELS, Diagnosis, Finding
 from pmtl_bayes.data.names import listing
-from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.inference.posterior import Posterior
 
 STILL_FALLING = 0.005  # of the objective, over the last tenth of an unfinished run
 FEW_LABELS, FEW_OF_A_CLASS = 30, 5

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmtl_bayes.arrays import Array
+from pmtl_bayes.assembly import Identified
+from pmtl_bayes.data.counts import Counts
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.models.likelihoods import families
+from pmtl_bayes.models.likelihoods import families, owners
 from pmtl_bayes.stacked.identified import COORDINATES
 
 
@@ -48,6 +51,42 @@ def _features(schema: Schema) -> list[str]:
         for k, category in view.categories.items():
             names += [f"{view.name}: {view.columns[k]}={c}" for c in category.levels[-category.width :]]
     return distinct(names)
+
+
+def column_units(schema: Schema) -> tuple[Array, Array]:
+    """For each encoded column: the user's value where it is 0, and the user's units in one of its own.
+
+    A skewed column is encoded on a curve, whose tangent is taken at the typical value. For sparse counts it
+    is the chord from 0 to a typical count.
+    """
+    origins, units = [], []
+    for view in schema.views:
+        step = 1.0 if isinstance(view.numbers, Counts) else 1e-3
+        origin, moved = view.numbers.invert(np.outer([0, step], np.ones(len(view.numeric))))
+        origins.append(origin)
+        units.append((moved - origin) / step)
+        for category in view.categories.values():
+            off, on = category.encodings[[0, -2], -category.width :].astype(float)
+            unit = np.full(category.width, 1 / (on - off)[-1])
+            origins.append(-np.minimum(on, off) * unit)
+            units.append(unit)
+    return np.nan_to_num(np.concatenate(origins)), np.nan_to_num(np.concatenate(units))
+
+
+def in_user_units(schema: Schema, quantities: Identified) -> Identified:
+    """From the models' scale, where real targets and numeric columns are standardised."""
+    draws, owner = {name: value for name, (value, _) in quantities.items()}, owners(schema.heads)
+    centre, scale = np.array([(target.centre, target.scale) for target in schema.targets]).T
+    if "real_noise" in draws:
+        draws["real_noise"] = draws["real_noise"] * scale[[head.kind == "real" for head in schema.heads]]
+    draws |= {name: draws[name] * scale[owner] for name in ("intercept", "absence") if name in draws}
+    if "coefficients" in draws:
+        origin, unit = column_units(schema)
+        per_unit = np.divide(1, unit, out=np.zeros_like(unit), where=unit != 0)  # 0 for a constant column
+        draws["coefficients"] = draws["coefficients"] * np.float32(per_unit[:, None] * scale[owner])
+        draws["intercept"] = draws["intercept"] + centre[owner] - origin @ draws["coefficients"]
+        draws["loadings"] = draws["loadings"] * np.float32(unit)
+    return {name: (draws[name], axes) for name, (_, axes) in quantities.items()}
 
 
 def coordinates(model: Any) -> dict[str, Sequence[str]]:

@@ -16,7 +16,7 @@ import numpyro
 
 from pmtl_bayes.arrays import Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.inference.standardised import Framed, Standardised
 from pmtl_bayes.models.dictionary import NEIGHBOURS
 from pmtl_bayes.models.embedding import by_view, pooled
@@ -24,6 +24,7 @@ from pmtl_bayes.models.gpmt import Batch, GpmtSpec, alone, features
 from pmtl_bayes.models.graph import renormalised
 from pmtl_bayes.models.likelihoods import families, observe
 from pmtl_bayes.runtime.progress import track
+from pmtl_bayes.runtime.tracing import tracing
 
 LEG = 20_000  # rows, about, between updates of the progress bar
 
@@ -60,7 +61,7 @@ def view_losses(spec: GpmtSpec, values: dict[str, Tensor], data: Batch) -> Tenso
         sites = [trace[f"y_{family.kind}"] for family in families(spec.heads)]
         return -sum(site["fn"].log_prob(site["value"]).sum() for site in sites) / (has @ known).sum()
 
-    with numpyro.validation_enabled(False):
+    with tracing():
         losses = jax.vmap(lambda eta, has: loss(eta, has) - loss(together, has))(each, data.present.T)
     return jnp.where(jnp.isnan(losses), jnp.nanmax(losses), losses)  # a view that no labelled row has
 
@@ -167,7 +168,10 @@ def fit_bgd(
             raise FitError(f"Blockwise gradient descent cannot start: {density.blame(start, framed)}.")
         if state.converged:
             break
-    stats = {"converged": bool(state.converged), "objective": state.objective[: state.passes].astype(float)}
+    stats: Stats = {
+        "converged": bool(state.converged),
+        "objective": state.objective[: state.passes].astype(float),
+    }
     stats["regret"] = -state.losses.astype(float)
     found = density.posterior("bgd", state.flat[None, None], framed, stats)
     delta = np.asarray(fixed["delta"] if frozen else hedge(state.losses, passes))

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.inference.density import Density, Posterior, Refresh
+from pmtl_bayes.inference.density import Density, Refresh
 from pmtl_bayes.inference.map import find_mode
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.runtime.progress import track
 
 

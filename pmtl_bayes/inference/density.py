@@ -6,19 +6,20 @@ arrays. Compiled code is cached on the model, the spec and the data's shapes.
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
 import jax
 import numpy as np
-import numpyro
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
 
-from pmtl_bayes.arrays import Array, Record, Tensor
+from pmtl_bayes.arrays import Array, Tensor
+from pmtl_bayes.inference.posterior import Posterior, Stats
+from pmtl_bayes.runtime.tracing import tracing
 
 type Model = Callable[[Any, Any], Any]
 type Refresh = Callable[[Array, Sequence[Any]], Sequence[Any]]  # updates what batches hold of all the rows
@@ -31,29 +32,6 @@ def full_precision() -> AbstractContextManager[Any]:
     A CPU has all the digits anyway, and asking for them takes a slower path.
     """
     return nullcontext() if jax.default_backend() == "cpu" else jax.default_matmul_precision("highest")
-
-
-@dataclass(frozen=True)
-class Posterior(Record, tag="posterior"):
-    """Draws of a model's latent and deterministic sites, each of shape (chain, draw, ...).
-
-    A point estimate is one draw. `stats` holds what the engine knows of its own run: `converged` and
-    `objective` (a negative log density per step) from an optimiser, per-draw statistics from a sampler.
-    """
-
-    engine: str
-    samples: dict[str, Array]
-    stats: dict[str, Any] = field(default_factory=dict)
-
-    def thinned(self, most: int | None = None) -> dict[str, Array]:
-        """At most `most` draws, on one leading axis: neighbouring pairs, evenly spread over the chains."""
-        merged = {name: value.reshape(-1, *value.shape[2:]) for name, value in self.samples.items()}
-        total = len(next(iter(merged.values())))
-        if most is None or total <= most:
-            return merged
-        index = np.arange(most)
-        index = index // 2 * 2 * (total // most) + index % 2  # variational draws come in antithetic pairs
-        return {name: value[index] for name, value in merged.items()}
 
 
 @dataclass(frozen=True)
@@ -82,7 +60,7 @@ class Density:
             sites.append((site["name"], transform.inverse_shape(site["fn"].shape())))
             return transform(jax.numpy.zeros(sites[-1][1]))
 
-        with numpyro.validation_enabled(False):
+        with tracing():
             jax.eval_shape(partial(handlers.substitute(model, substitute_fn=placeholder), spec), data)
         return cls(model, spec, tuple(sites))
 
@@ -113,7 +91,7 @@ class Density:
             jacobians.append(transform.log_abs_det_jacobian(free[site["name"]], value).sum())
             return value
 
-        with numpyro.validation_enabled(False), full_precision():
+        with tracing(), full_precision():
             model = handlers.substitute(self.model, substitute_fn=constrained)
             joint, trace = log_density(model, (self.spec, data), {}, {})
         return joint, sum(jacobians), trace
@@ -132,7 +110,7 @@ class Density:
         joined = {name: np.concatenate([part[name] for part in parts])[: len(vectors)] for name in parts[0]}
         return {name: value.reshape(flat.shape[:-1] + value.shape[1:]) for name, value in joined.items()}
 
-    def posterior(self, engine: str, flat: Array, data: Any, stats: dict[str, Any]) -> Posterior:
+    def posterior(self, engine: str, flat: Array, data: Any, stats: Stats) -> Posterior:
         """From unconstrained draws of shape (chain, draw, size)."""
         return Posterior(engine, self.constrained(flat, data), stats)
 

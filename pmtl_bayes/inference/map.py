@@ -1,6 +1,6 @@
 """The posterior mode, by L-BFGS."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,12 @@ from jax.stages import Lowered
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Posterior, Refresh
+from pmtl_bayes.inference.density import Density, Refresh
+from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
+
+NEGLIGIBLE = 0.5  # in the log density: one posterior standard deviation from the mode
+PROBE = 0.01  # the step that measures the curvature
 
 
 @partial(jax.jit, static_argnums=0)
@@ -42,7 +46,7 @@ def find_mode(
     refresh: Refresh | None = None,
     free: Array | slice = slice(None),
     progress: bool = False,
-) -> tuple[Array, dict[str, Any]]:
+) -> tuple[Array, Stats]:
     """The unconstrained vector at the mode of its `free` part, and the statistics of the search."""
     flat, placed = start.copy(), jax.device_put(list(batches))
 
@@ -71,8 +75,23 @@ def find_mode(
     result = scipy.optimize.minimize(
         evaluate, start[free], jac=True, method="L-BFGS-B", callback=record, options=options
     )
+    allowed = max(NEGLIGIBLE, 10 * tolerance * abs(objective[-1]))
+    converged = result.status != 1 and _gain_left(at, result.x) < allowed
     flat[free] = result.x
-    return flat, {"converged": result.status != 1, "objective": np.array(objective)}
+    return flat, {"converged": converged, "objective": np.array(objective)}
+
+
+def _gain_left(at: Callable[[Array], tuple[float, Array]], point: Array) -> float:
+    """What a Newton step along the gradient would gain, or NaN at the edge of the density's support.
+
+    A line search also stops where the density is too coarse or not finite, so its word is not enough.
+    """
+    with np.errstate(all="ignore"):
+        slope = at(point)[1]
+        length = np.linalg.norm(slope) + 1e-30
+        value, further = at(point - PROBE * slope / length)
+        curvature = (slope - further) @ slope / (PROBE * length)
+        return float(length**2 / (2 * np.maximum(curvature, 1))) if np.isfinite(value) else np.nan
 
 
 def fit_map(density: Density, batches: Sequence[Any], start: Array, **options: Any) -> Posterior:

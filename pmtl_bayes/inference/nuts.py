@@ -8,7 +8,7 @@ splitting of Shahbaba, Lan, Johnson and Neal, 2014).
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,9 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kineti
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Posterior, full_precision
+from pmtl_bayes.inference.density import Density, full_precision
 from pmtl_bayes.inference.metric import Metric, from_curvature, refined
+from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
 
 LEG = 25  # transitions per compiled call
@@ -151,7 +152,7 @@ def fit_nuts(
                 on_device = placed(metric)
             if leg + 1 in (third, 2 * third, 3 * third):
                 legs.clear()
-    stats = {name: _joined(legs, name)[:, :draws] for name in STATS}
+    stats = cast(Stats, {name: _joined(legs, name)[:, :draws] for name in STATS})
     return density.posterior("nuts", _joined(legs, "flat")[:, :draws], data, stats)
 
 

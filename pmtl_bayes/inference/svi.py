@@ -12,7 +12,8 @@ from jax.stages import Lowered
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Posterior, Refresh
+from pmtl_bayes.inference.density import Density, Refresh
+from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
 
 WINDOW = 40  # steps between checks for convergence, at least
@@ -24,7 +25,7 @@ class Guide(NamedTuple):
 
     loc: Array
     scale: Array
-    stats: dict[str, Any]
+    stats: Stats
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
-from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.nuts import fit_nuts, gradient
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.standardised import Framed
 from pmtl_bayes.models.embedding import membership
 from pmtl_bayes.models.gpmt import GpmtSpec

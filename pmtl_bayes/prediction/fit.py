@@ -32,7 +32,7 @@ def fit_rows(training: Training) -> tuple[Fitted, HeldOut | None, Array]:
     if held_out is not None:
         training = replace(training.take(held_out.positions), multiplicity=held_out.multiplicity)
         if any(not head.classes for head in heads):
-            forecast = forecast_by(heads, predictor, training.rows, 2)
+            forecast = forecast_by(heads, predictor, training.rows, assembly.posterior.few)
             base = replace(base, warps=forecast.recalibrated(training.labels, training.groups).warps)
     pairs = choose_pairs(training.labels, heads, training.settings)
     mappings = Mappings.learn(heads, training.labels, pairs, lambda index: predictor(index, 4), training.rng)

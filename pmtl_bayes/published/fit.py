@@ -9,13 +9,14 @@ from pmtl_bayes.arrays import Array
 from pmtl_bayes.assembly import Settings, Training
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.inference.bgd import fit_bgd
-from pmtl_bayes.inference.density import Posterior
 from pmtl_bayes.inference.map import fit_map
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.svi import fit_guide, fit_svi
 from pmtl_bayes.inference.unbent import sample_gpmt
 from pmtl_bayes.models.dictionary import NEIGHBOURS
 from pmtl_bayes.published.fitted import Published
 from pmtl_bayes.published.problem import VARIANTS, Problem, joined
+from pmtl_bayes.runtime.parallel import serial_blas
 
 __all__ = ["VARIANTS", "fit_published"]
 KEPT_NUMBERS = 4_000_000  # in the variational draws of a model, unless `draws` is given or that is under 8
@@ -126,6 +127,7 @@ def by_nuts(problem: Problem, settings: Settings, rng: np.random.Generator, **op
 ENGINES = {"svi": by_svi, "map": by_map, "bgd": by_bgd, "nuts": by_nuts}
 
 
+@serial_blas()
 def fit_published(training: Training) -> tuple[Published, None]:
     """Fit GPMT, or its ablation "gpmt-u" or "gpmt-i". One joint posterior needs no held-out predictions."""
     settings, rng = training.settings, training.rng

@@ -9,7 +9,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Record, Rows
 from pmtl_bayes.assembly import Completed, Predictor
-from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.models import embedding
 from pmtl_bayes.models.gpmt import GpmtSpec, features, offset
 from pmtl_bayes.models.graph import renormalised

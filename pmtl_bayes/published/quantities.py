@@ -10,6 +10,7 @@ from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.models.gpmt import GpmtSpec, parameters
 from pmtl_bayes.models.likelihoods import Parameters, families
 from pmtl_bayes.published.coding import ViewCoder
+from pmtl_bayes.runtime.tracing import tracing
 
 type Identified = dict[str, tuple[Array, tuple[str, ...]]]
 
@@ -29,8 +30,9 @@ AXES = {
 def identified(spec: GpmtSpec, coders: tuple[ViewCoder, ...], draws: Parameters) -> Identified:
     """Draws, (chain, draw, ...), of what does not depend on the latent space's rotation, and their axes.
 
-    `coefficients` is Z·W on the encoded columns, or GPMT-U's W. `loadings` is Z_B on the columns, with each
-    draw turned to match the first. Under the mixture, the diagonal of `graph_noise` follows its prior.
+    For a row with every view, η is `intercept` plus its encoded columns times `coefficients`: δ_i Z_i W, or
+    GPMT-U's W. `absence` is what lacking a view adds. `loadings` is Z_B on the columns, with each draw turned
+    to match the first. Under the mixture, the diagonal of `graph_noise` follows its prior.
     """
     backward, cells, inputs = draws["backward"], np.cumsum(spec.widths)[:-1], np.cumsum(spec.ranks)[:-1]
     left, _, right = np.linalg.svd(backward[0, 0] @ backward.mT)
@@ -40,9 +42,16 @@ def identified(spec: GpmtSpec, coders: tuple[ViewCoder, ...], draws: Parameters)
         slopes = [coder.columns(part).mT / coder.cell_unit**2 for coder, part in parts]
     else:
         parts = zip(coders, np.split(draws["forward"] @ draws["heads"], inputs, -2), strict=True)
-        slopes = [coder.slopes(part) for coder, part in parts]
+        slopes = [c.slopes(part) * draws["delta"][..., i, None, None] for i, (c, part) in enumerate(parts)]
+    coefficients, means = np.concatenate(slopes, -2), np.concatenate([c.axes.mean for c in coders])
+    draws = draws | {"intercept": draws["intercept"] - means @ coefficients}
+    if "absence" in draws:  # the site multiplies presence less a half
+        draws |= {
+            "intercept": draws["intercept"] + draws["absence"].sum(-2) / 2,
+            "absence": -draws["absence"],
+        }
     return {name: (draws[name], axes) for name, axes in AXES.items() if name in draws} | {
-        "coefficients": (np.concatenate(slopes, -2), ("feature", "output")),
+        "coefficients": (coefficients, ("feature", "output")),
         "loadings": (np.concatenate([c.columns(part) for c, part in aligned], -1), ("latent", "feature")),
     }
 
@@ -52,7 +61,7 @@ def prior_draws(spec: GpmtSpec, typical: Tensor, keys: Tensor) -> Parameters:
     """Every shared site, for each key."""
 
     def one(key: Tensor) -> Parameters:
-        with numpyro.handlers.trace() as trace, numpyro.handlers.seed(rng_seed=key):
+        with tracing(), numpyro.handlers.trace() as trace, numpyro.handlers.seed(rng_seed=key):
             parameters(spec, typical)
             for family in families(spec.heads):
                 family.parameters()

@@ -11,7 +11,8 @@ from pmtl_bayes.assembly import Settings, Training
 from pmtl_bayes.inference import map as mode
 from pmtl_bayes.inference import svi
 from pmtl_bayes.inference.cccp import fit_cccp
-from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.density import Density
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.sharded import require_agreement
 from pmtl_bayes.models.fusion import FusionSpec
 from pmtl_bayes.runtime.parallel import serial_blas
@@ -100,6 +101,8 @@ def fit_stack(training: Training) -> tuple[Stack, HeldOutScores]:
         require_agreement(
             stack.predictor(training.rows.take(slice(PROBE_ROWS)), 2).eta.mean(0), SAME_SOFTWARE
         )
-    sample = stack.fused(copies[0].take(slice(None, None, -(-len(training) // 500))), 2).eta.mean(0)
+    sample = stack.fused(copies[0].take(slice(None, None, -(-len(training) // 500))), posterior.few).eta.mean(
+        0
+    )
     axes = np.linalg.svd(sample - sample.mean(0), full_matrices=False)[2][: settings.latent_size or 16].T
     return replace(stack, axes=axes), HeldOutScores(positions, training.multiplicity, copies[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Identified, Predictor
-from pmtl_bayes.inference.density import Posterior
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.models.fusion import FusionData, FusionSpec, fuse, fusion
 from pmtl_bayes.stacked.experts import Experts, Scores
 from pmtl_bayes.stacked.identified import AXES, prior_draws
@@ -70,7 +70,7 @@ class Stack(Record, tag="stack"):
         return self.experts.reader.graph.complete(precise(rows), normal).mean
 
     def embed(self, rows: Rows) -> Array:
-        return (self.predictor(rows, 2).eta.mean(0) - self.experts.scale.base) @ self.axes
+        return (self.predictor(rows, self.posterior.few).eta.mean(0) - self.experts.scale.base) @ self.axes
 
     def identified(self) -> Identified:
         draws = {"delta": self.posterior.samples["delta"]} | self.posterior.samples

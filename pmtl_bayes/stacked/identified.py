@@ -9,6 +9,7 @@ from numpyro import handlers
 from pmtl_bayes.arrays import Head, Tensor
 from pmtl_bayes.models.fusion import FusionSpec, delta_of, priors
 from pmtl_bayes.models.likelihoods import Parameters, families
+from pmtl_bayes.runtime.tracing import tracing
 
 SHARED = {
     "delta_logit": ("expert",),
@@ -40,7 +41,7 @@ def prior_draws(spec: FusionSpec, draws: int, rng: np.random.Generator) -> Param
 @partial(jax.jit, static_argnums=(0, 1))
 def _family_priors(heads: tuple[Head, ...], draws: int, seed: Tensor) -> Parameters:
     def one(key: Tensor) -> Parameters:
-        with handlers.seed(rng_seed=key):
+        with tracing(), handlers.seed(rng_seed=key):
             return {name: value for family in families(heads) for name, value in family.parameters().items()}
 
     # This generator compiles in less than half the time of the default one.

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
-from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.nuts import fit_nuts
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.models.fusion import FusionSpec, delta_of
 
 KNEE = 3.0  # over the number of experts, the weight at which the softplus turns; a priori they sum to 2

@@ -15,7 +15,7 @@ from pmtl_bayes.analysis.pointwise import score_and_replicate, training_position
 from pmtl_bayes.arrays import Head
 from pmtl_bayes.assembly import Predictor
 from pmtl_bayes.models.fusion import priors
-from pmtl_bayes.models.likelihoods import families
+from pmtl_bayes.models.likelihoods import families, owners
 from pmtl_bayes.stacked.fitted import fusion_spec
 from tests.analysis import clinic
 
@@ -70,8 +70,10 @@ def test_without_data_there_is_a_posterior_and_a_prior(model):
 def test_the_prior_is_the_model_s(model, tree):
     prior = tree["prior"]
     for name, (_, scale) in priors(fusion_spec(model.fitted_.assembly.experts)).items():
-        np.testing.assert_allclose(prior[name].std(("chain", "draw")), scale, rtol=0.2)
-    noise = np.log(prior["real_noise"])
+        unit = model.schema_.scales[owners(model.schema_.heads)] if name == "intercept" else 1
+        np.testing.assert_allclose(prior[name].std(("chain", "draw")), scale * unit, rtol=0.2)
+    real = [head.kind == "real" for head in model.schema_.heads]
+    noise = np.log(prior["real_noise"] / model.schema_.scales[real])
     assert noise.mean() == pytest.approx(-0.5, abs=0.2) and noise.std() == pytest.approx(1, abs=0.15)
     assert tree["posterior"]["real_noise"].std() < prior["real_noise"].std() / 3
 

@@ -1,5 +1,8 @@
 """Every generic engine, against answers known in closed form."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import numpy as np
 import numpyro
@@ -10,9 +13,10 @@ from scipy import stats
 from pmtl_bayes.arrays import Head
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference import metric
-from pmtl_bayes.inference.density import Density, Posterior
+from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.map import fit_map
 from pmtl_bayes.inference.nuts import STATS, fit_nuts
+from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.svi import fit_svi
 from pmtl_bayes.models.fusion import FusionData, FusionSpec, fusion
 from pmtl_bayes.stacked.reparam import SoftplusWeights
@@ -120,9 +124,44 @@ def test_a_density_that_is_not_finite_names_its_site(engine):
         fit(engine, DATA | {"y": np.full(40, 1e30)})
 
 
-def test_thinning_keeps_antithetic_pairs_from_every_chain():
-    kept = Posterior("svi", {"a": np.arange(400).reshape(4, 100)}).thinned(8)["a"]
-    assert list(kept) == [0, 1, 100, 101, 200, 201, 300, 301]
+@pytest.mark.parametrize("most", [2, 4, 7, 50, 250, 399])
+def test_thinning_spreads_over_the_chains_and_along_them(most):
+    kept = Posterior("nuts", {"a": np.arange(400).reshape(4, 100)}).thinned(most)["a"]
+    chain, draw = np.divmod(kept, 100)
+    assert len(set(kept)) == most
+    assert np.ptp(np.bincount(chain, minlength=4)) <= 1
+    assert np.diff([*np.sort(draw), 100]).max() <= -(-100 // most)
+
+
+def test_thinning_keeps_antithetic_pairs_together():
+    kept = Posterior("svi", {"a": np.arange(100)[None]}).thinned(6)["a"]
+    assert list(kept) == [0, 1, 32, 33, 66, 67]
+
+
+def walled(spec, wall):
+    x = numpyro.sample("x", dist.Normal(0, 1))
+    numpyro.factor("wall", jax.numpy.where(x > wall, np.nan, 30 * x))
+
+
+@pytest.mark.parametrize(("wall", "converged"), [(0.0, False), (3.0, False), (100.0, True)])
+def test_a_search_that_stops_on_a_slope_has_not_converged(wall, converged):
+    density = Density.of(walled, None, wall)
+    assert fit_map(density, [wall], density.flatten()).stats["converged"] == converged
+
+
+def test_fits_in_threads_give_what_they_give_in_turn():
+    def slow(size, data):
+        x = numpyro.sample("x", dist.Normal(0, 1).expand([size]).to_event())
+        time.sleep(0.02)  # so that the traces would overlap
+        numpyro.sample("y", dist.Normal(x, 1), obs=data)
+
+    def mode(size):
+        density = Density.of(slow, size, 2.0 * size)
+        return fit_map(density, [2.0 * size], density.flatten()).samples["x"]
+
+    with ThreadPoolExecutor(3) as pool:
+        for size, x in enumerate(pool.map(mode, (1, 2, 3)), 1):
+            np.testing.assert_allclose(x, np.full((1, 1, size), size), atol=1e-3)
 
 
 def test_the_metric_recovers_a_normal_from_curvature_or_from_draws():
