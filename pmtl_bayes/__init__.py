@@ -4,7 +4,7 @@ import gc
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pmtl_bayes.errors import DataWarning, FitError, FitWarning, InputError
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pmtl_bayes import datasets, metrics, plots
     from pmtl_bayes.estimator import PartialMultiTask
     from pmtl_bayes.evaluation import evaluate
+    from pmtl_bayes.pooling import pool
     from pmtl_bayes.search import grid_search
 
 __all__ = [
@@ -25,13 +26,19 @@ __all__ = [
     "grid_search",
     "metrics",
     "plots",
+    "pool",
 ]
-_HOMES = {"PartialMultiTask": "estimator", "evaluate": "evaluation", "grid_search": "search"}
+_HOMES = {
+    "PartialMultiTask": "estimator",
+    "evaluate": "evaluation",
+    "grid_search": "search",
+    "pool": "pooling",
+}
 
 
 def _load(name: str) -> ModuleType:
     """Import without collecting garbage, which would take an eighth of the time and find none."""
-    collecting, first = gc.isenabled(), "jax" not in sys.modules
+    collecting, first = gc.isenabled(), "pandas" not in sys.modules
     gc.disable()
     try:
         return import_module(f"{__name__}.{name}")
@@ -43,7 +50,7 @@ def _load(name: str) -> ModuleType:
             gc.enable()
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """Import on first use, so that `pmtl-bayes --help` loads neither JAX nor pandas."""
     if name == "__version__":
         return import_module("importlib.metadata").version("pmtl-bayes")

@@ -4,7 +4,7 @@ Axes are named alike everywhere: n rows, m views, T targets, C outputs (one per 
 a categorical target), E experts and S posterior draws.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 type Array = np.ndarray
 type Tensor = np.ndarray | jax.Array  # code that takes it runs on both
+type Parameters = dict[str, Tensor]  # by site name
 type Block = Array | sparse.csr_array
-type Kind = Literal["binary", "categorical", "ordinal", "real", "count"]
+type Kind = Literal["binary", "categorical", "ordinal", "real", "count", "survival"]
 
 
 class Record:
@@ -33,12 +34,17 @@ class Record:
 class Head(Record, tag="head"):
     """One target as a model sees it. Labels are an (n, T) float array with NaN for unknown.
 
-    A discrete label is a class code from 0, a real one is standardised, and a count is as given.
+    A discrete label is a class code from 0, a real one is standardised, a count is as given, and a censored
+    time is coded by `models.families.survival.pack`.
     """
 
     kind: Kind
     classes: int = 0  # 0 for real and count targets
     cap: float = float("inf")  # the largest possible count
+    floor: float = -float("inf")  # a real label's 0, if it is never negative
+    log_scale: float = 0.0  # of a label that spans orders of magnitude: the sd of its logarithm
+    knots: tuple[float, ...] = ()  # the times from 0 that cut the follow-up into intervals
+    hazards: tuple[tuple[float, ...], ...] = ()  # the life table's log hazards, by interval and cause
 
 
 @dataclass(frozen=True)
@@ -51,13 +57,19 @@ class Rows:
 
     blocks: tuple[Block, ...]
     present: Array  # (n, m) bool: the row has at least one cell of the view
+    site: Array | None = None  # (n,) a code from 0, or -1 for a site that the fit has not seen
 
     def __len__(self) -> int:
         return len(self.present)
 
     def take(self, index: Array | slice) -> Rows:
         """The rows at some positions."""
-        return Rows(tuple(block[index] for block in self.blocks), self.present[index])
+        site = None if self.site is None else self.site[index]
+        return Rows(tuple(block[index] for block in self.blocks), self.present[index], site)
+
+    def precise(self) -> Rows:
+        """In float64, where a row's answer does not depend on how BLAS blocks the batch around it."""
+        return replace(self, blocks=tuple(block.astype(float) for block in self.blocks))
 
     def hide(self, hidden: Array) -> Rows:
         """The same rows, without the views that the (n, m) mask marks."""
@@ -67,4 +79,4 @@ class Rows:
             else sparse.csr_array(block.multiply(~gone[:, None]))
             for block, gone in zip(self.blocks, hidden.T, strict=True)
         )
-        return Rows(tuple(blocks), self.present & ~hidden)
+        return replace(self, blocks=tuple(blocks), present=self.present & ~hidden)

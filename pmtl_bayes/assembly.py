@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Head, Rows
+from pmtl_bayes.models.adjustment import Adjustment
+from pmtl_bayes.models.priors import UserPrior
 
 if TYPE_CHECKING:
     from pmtl_bayes.inference.posterior import Posterior
     from pmtl_bayes.runtime.progress import Counted
+    from pmtl_bayes.stacked.completion import Graph
 
+VARIANTS = ("gpmt", "gpmt-u", "gpmt-i")
 CORE_ROWS = 20_000  # the most rows that a fit keeps; the default model takes the others as running sums
 
 type Identified = dict[str, tuple[Array, tuple[str, ...]]]  # draws (chain, draw, ...), and their further axes
@@ -34,6 +38,8 @@ class Settings:
     draws: int | None = None  # per chain
     chains: int = 4
     progress: bool = False
+    sites: int = 0  # how many levels get intercepts of their own
+    priors: tuple[UserPrior, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,9 +52,7 @@ class Training:
     groups: Array | None  # (n,) codes from 0: rows of one group are held out together
     settings: Settings
     rng: np.random.Generator
-    weights: Array | None = (
-        None  # (n,) the user's sample weights, positive, scaled to sum to Kish's sample size
-    )
+    weights: Array | None = None  # (n,) positive, and scaled to sum to Kish's sample size
     multiplicity: Array | None = None  # (n,) in a subsample, how many of all the rows each stands for
     further: Counted[Training] | None = None  # this process's share of the rows that are not in memory
 
@@ -82,6 +86,14 @@ class Completed(NamedTuple):
     sd: list[Array]  # 0 in an observed cell
 
 
+class Generator(Protocol):
+    """What drawing cells needs of NumPy's generator."""
+
+    def standard_normal(self, size: tuple[int, ...], /) -> Array: ...
+
+    def random(self, size: tuple[int, ...], /) -> Array: ...
+
+
 class Assembly(Protocol):
     """A fitted model on arrays. It is a `Record`, and runs in NumPy, so predicting compiles nothing."""
 
@@ -97,17 +109,30 @@ class Assembly(Protocol):
     def cut(self) -> bool:
         """Whether the posterior takes earlier stages as given, so that it cannot unlearn a label."""
 
+    @property
+    def priors_in_force(self) -> tuple[dict[str, str], tuple[UserPrior, ...]]:
+        """Each latent site's default prior in words, and those that the user replaced."""
+
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
         """The families' inputs under `posterior.thinned(draws)`. No row affects another."""
 
     def leverage(self, rows: Rows) -> Array:
         """(n, T): the share of the variance that is due to weights that are integrated out, and not drawn."""
 
-    def complete(self, rows: Rows) -> Completed:
-        """The graph's marginal for every cell."""
+    @property
+    def graph(self) -> Graph | None:
+        """The distribution of a row's cells and labels together. A preset of format 2 has none."""
 
-    def draw(self, rows: Rows, generators: Sequence[np.random.Generator]) -> list[Array]:
-        """A joint draw of the missing cells from each generator, as (draws, n, d) for each view."""
+    def complete(self, rows: Rows, known: Array | None) -> Completed:
+        """The marginal of every cell, given the row's other cells and its (n, T) `known` labels."""
+
+    def draw(
+        self, rows: Rows, known: Array | None, generators: Sequence[Generator], seeds: Sequence[int] | None
+    ) -> list[Array]:
+        """A joint draw of the missing cells from each generator, as (draws, n, d) for each view.
+
+        Each of the `seeds` draws the parameters, so that batches of rows can share them.
+        """
 
     def embed(self, rows: Rows) -> Array:
         """The latent embedding, (n, z)."""
@@ -118,8 +143,8 @@ class Assembly(Protocol):
     def prior(self, draws: int, rng: np.random.Generator) -> Self:
         """The same model with draws from the priors, which leave out every factor."""
 
-    def numpyro_model(self, rows: Rows, labels: Array | None) -> Callable[[], None]:
-        """A NumPyro model of these rows' labels, which it draws if there are none."""
+    def numpyro_model(self, rows: Rows, labels: Array | None, adjustment: Adjustment) -> Callable[[], None]:
+        """A NumPyro model of these rows, which draws their labels if there are none."""
 
 
 class HeldOut(Protocol):
@@ -130,8 +155,8 @@ class HeldOut(Protocol):
         """Of those rows, among all the training rows."""
 
     @property
-    def multiplicity(self) -> Array | None:
-        """See `Training`."""
+    def mass(self) -> Array:
+        """The weight that the fit gave each of them."""
 
     def predictor(self, assembly: Assembly, index: Array | slice, draws: int | None) -> Predictor:
         """Of some of those rows, under the draws of the assembly, or of a copy with other draws."""

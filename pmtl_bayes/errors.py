@@ -1,5 +1,9 @@
 """The errors and warnings that are addressed to the user."""
 
+REFIT = (
+    "this model was saved by version 0.3.0 or older, which did not keep what this call needs; fit it again"
+)
+
 
 class InputError(ValueError):
     """The data, the options or a file cannot be used; the message names the cause."""

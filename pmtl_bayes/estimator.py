@@ -1,31 +1,34 @@
 """The estimator: users' tables in, users' tables out."""
 
-import os
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from pmtl_bayes.assembly import Training
-from pmtl_bayes.data.checks import review
+from pmtl_bayes.data.names import Name
 from pmtl_bayes.data.ordering import row_hashes
-from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.data.tables import as_table
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE
+from pmtl_bayes.data.training import encode_training
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inference.sampling import effective
+from pmtl_bayes.inputs import Column, Features, FilePath, Labels, Seed
 from pmtl_bayes.io import model_file
 from pmtl_bayes.methods.advice import Advice
 from pmtl_bayes.methods.imputation import Imputation
 from pmtl_bayes.methods.inspection import Inspection
 from pmtl_bayes.methods.prediction import Prediction
 from pmtl_bayes.methods.structure import Structure
-from pmtl_bayes.options import check_options, generator, read_settings, storable
-from pmtl_bayes.prediction.fit import fit_rows
-from pmtl_bayes.runtime.progress import Counted
+from pmtl_bayes.options import check_options, generator, read_priors, read_settings, storable
+from pmtl_bayes.prediction.recalibration import recalibrated
+from pmtl_bayes.runtime.deferred import dist
 
 if TYPE_CHECKING:
     from pmtl_bayes.io.streaming import Rest
@@ -48,7 +51,8 @@ class PartialMultiTask(
         each table of a dict is a view, and a single table is one view.
     targets : dict or str, optional
         Each target's kind: "binary", "categorical", "ordinal", "real" or "count"; an ordinal's classes from
-        low to high; or `{"kind": "count", "cap": 30}`. One kind alone serves every column of `y`. By
+        low to high; `{"kind": "count", "cap": 30}`; or `{"kind": "survival", "time": "days", "event": "died"}`.
+        One kind alone serves every column of `y`. By
         default, kinds are inferred where there is no doubt.
     preset : str, optional
         "gpmt" is the published joint linear model. The default stacks nonlinear experts.
@@ -68,6 +72,10 @@ class PartialMultiTask(
         Values that mean "missing", by column or pattern: `{"income": [77, 99]}`.
     applies : dict, optional
         The rows that a view or a target is for: `{"pregnancy": {"sex": ["female"], "age": {"min": 12}}}`.
+    site : str, optional
+        A column of `X`, such as the hospital, whose levels get partly pooled intercepts.
+    priors : dict, optional
+        NumPyro distributions by site name, in place of the default priors.
     completion : {"mixture", "product"}, optional
         How the views' proposals for a missing view combine. The default model uses the mixture, which
         widens where they disagree, and a preset uses the product of Eq. 2.
@@ -94,25 +102,33 @@ class PartialMultiTask(
         The model on arrays.
     n_features_in_ : int
         The columns of `X`, used or not.
+    classes_ : ndarray
+        Where the only target is discrete: its classes, sorted as the columns of `predict_proba` then are.
     metadata_ : dict
         Plain values of your own, to be saved with the model. The command line keeps its settings here.
     """
 
     transform = Structure.transform  # scikit-learn's `set_output` wraps only a class's own method
 
+    # Without its groups a fit would be overconfident, so routing passes them on unasked.
+    __metadata_request__fit = {"groups": True}
+    __metadata_request__predict = __metadata_request__predict_proba = {"known": None}
+
     def __init__(
         self,
-        views: Any = None,
-        targets: Any = None,
+        views: Mapping | None = None,
+        targets: Mapping | str | None = None,
         *,
         preset: str | None = None,
         inference: str = "svi",
         missingness: str = "ignorable",
         mi_weight: float | str = "auto",
-        mi_pairs: Any = None,
-        categorical: Any = None,
-        missing_codes: Any = None,
-        applies: Any = None,
+        mi_pairs: Sequence[tuple[Name, Name]] | None = None,
+        categorical: Sequence[Name] | None = None,
+        missing_codes: Mapping[Name, object] | None = None,
+        applies: Mapping[Name, Mapping[Name, object]] | None = None,
+        site: Name = None,
+        priors: Mapping[str, dist.Distribution] | None = None,
         completion: str | None = None,
         basis: str | None = None,
         latent_size: int | None = None,
@@ -121,7 +137,7 @@ class PartialMultiTask(
         draws: int | None = None,
         chains: int = 4,
         progress: bool = True,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.views = views
         self.targets = targets
@@ -133,6 +149,8 @@ class PartialMultiTask(
         self.categorical = categorical
         self.missing_codes = missing_codes
         self.applies = applies
+        self.site = site
+        self.priors = priors
         self.completion = completion
         self.basis = basis
         self.latent_size = latent_size
@@ -148,40 +166,45 @@ class PartialMultiTask(
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = []  # the embedding is a DataFrame of float64
         tags.target_tags.required = tags.target_tags.multi_output = True
+        if hasattr(self, "classes_"):  # only once fitted, since stratified splits refuse unknown labels
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit on rows with any gaps. `groups` keeps one person's rows together in every hold-out."""
-        self._fit(X, y, groups, None)
+    def fit(self, X: Features, y: Labels, groups: Column = None, sample_weight: Column = None) -> Self:
+        """Fit on rows with any gaps.
+
+        `groups` keeps one person's rows together in every hold-out. `sample_weight` says how many people
+        each row stands for, relative to the others. Either may be the name of a column of `X`.
+        """
+        self._fit(X, y, groups, sample_weight, None)
         self._warn_if_untrusted()
         return self
 
-    def fit_parquet(self, path: str | os.PathLike[str], groups: str | None = None) -> Self:
+    def fit_parquet(
+        self, path: FilePath, groups: str | None = None, sample_weight: str | None = None
+    ) -> Self:
         """Fit on a Parquet file or folder, in memory that does not depend on its rows.
 
-        It holds the features, the columns that `targets` names and, if `groups` is given, that column.
+        It holds the features, the columns that `targets` names, and any that `groups` and `sample_weight` do.
         """
-        self._fit(
-            *import_module("pmtl_bayes.io.streaming").training_data(Path(path), self.get_params(), groups)
-        )
+        streaming = import_module("pmtl_bayes.io.streaming")
+        self._fit(*streaming.training_data(Path(path), self.get_params(), groups, sample_weight))
         self._warn_if_untrusted()
         return self
 
-    def _fit(self, X: Any, y: Any, groups: Any, rest: Rest | None) -> None:
+    def _fit(self, X: Features, y: Labels, groups: Column, sample_weight: Column, rest: Rest | None) -> None:
         options = self.get_params()
         check_options(options)
-        rng, table = generator(self.random_state), as_table(X)
-        declared = {name: options[name] for name in ("categorical", "missing_codes", "applies")}
-        schema = Schema.learn(table, y, self.views, self.targets, groups=groups, **declared)
-        settings = read_settings(options, schema)
-        rows, labels, members = schema.rows(table), schema.labels(table, y), schema.groups(table, groups)
-        review(schema, table, rows, labels, members)
-        training = Training(rows, labels, schema.heads, members, settings, rng)
+        rng = generator(self.random_state)
+        schema, table, kept, rows, labels, members, weights = encode_training(
+            X, y, groups, sample_weight, options
+        )
+        training = Training(rows, labels, schema.heads, members, read_settings(options, schema), rng)
+        if np.ptp(weights):
+            training = replace(training, weights=effective(weights).astype("float32"))
         if rest:
-            batches = rest.encoded(schema)
-            further = (replace(training, rows=batch, labels=y, groups=None) for batch, y in batches)
-            training = replace(training, further=Counted(further, len(batches)))
-        fitted, held_out, order = fit_rows(training)
+            training = rest.joined(training, schema, kept, effective(weights)[0] / weights[0])
+        fitted, held_out, order = import_module("pmtl_bayes.prediction.fit").fit_rows(training)
         fitted = replace(fitted, rows=len(rows) + len(rest or ()))
         # One update, after all that can fail, so that an error or an interrupt leaves an earlier fit whole.
         state = {"schema_": schema, "fitted_": fitted, "metadata_": {}, "n_features_in_": len(table.names)}
@@ -189,25 +212,41 @@ class PartialMultiTask(
             state, _held_out=held_out, _training_rows=row_hashes(rows), _training_order=order
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model as one file, which holds no pickle and no training row, id or label."""
+    def recalibrate(self, X: Features, y: Labels) -> Self:
+        """A copy for a new site, with its intercepts moved as far as that site's few labelled rows call for."""
+        table, rows = self._read(X)
+        if np.isnan(labels := self.schema_.labels(table, y)).all():
+            raise InputError("y has no known label to recalibrate on")
+        labels[:, (~np.isnan(labels)).sum(0) < FEWEST_PEOPLE] = np.nan
+        if np.isnan(labels).all():
+            raise InputError(f"recalibrating takes at least {FEWEST_PEOPLE} labels of a target")
+        twin = copy.copy(self)
+        twin.fitted_, twin.metadata_ = recalibrated(self.fitted_, rows, labels), dict(self.metadata_)
+        return twin
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model as one file, which holds no pickle and no training row, id or label.
+
+        An existing file is replaced only if it is a model too.
+        """
         check_is_fitted(self)
         options = self.get_params()
         if not isinstance(self.random_state, int | np.integer):
             options["random_state"] = None
-        state = {name: getattr(self, name) for name in SAVED}
-        model_file.save(path, {"options": storable(options), "state": state})
+        state, priors = {name: getattr(self, name) for name in SAVED}, read_priors(options.pop("priors"))
+        model_file.save(path, {"options": storable(options), "priors": priors, "state": state})
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: FilePath) -> Self:
         """Read a saved model. Nothing in the file is run."""
-        match model_file.load(path):
+        match saved := model_file.load(path):
             case {"options": dict(options), "state": dict(state)} if state.keys() >= set(SAVED):
                 if unknown := sorted(options.keys() - cls().get_params()):
                     raise InputError(
                         f"{path} has the option {unknown[0]!r}, which is newer; upgrade pmtl-bayes"
                     )
-                model = cls(**options)
+                priors = {prior.site: prior.distribution() for prior in saved.get("priors", ())}
+                model = cls(**options, priors=priors or None)
                 model.__dict__.update(
                     {name: state[name] for name in SAVED}, _held_out=None, _training_rows=None
                 )

@@ -4,17 +4,25 @@ Each takes the labels `y` and the frame that `predict_proba` returns. The labels
 classes, and the second class, such as 1 or True, is the positive one. Unknown labels are left out.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.data.names import hint, show
+from pmtl_bayes.data.names import Name, hint, show
+from pmtl_bayes.data.tables import as_table
+from pmtl_bayes.data.weights import read_weights
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inputs import Column, Labels
 
 
-def exam_accuracy(y: Any, proba: pd.DataFrame, reading: Literal["labels", "recall"] = "labels") -> float:
+def exam_accuracy(
+    y: Labels,
+    proba: pd.DataFrame,
+    reading: Literal["labels", "recall"] = "labels",
+    sample_weight: Column = None,
+) -> float:
     """The mean over rows of the share of labels that are predicted rightly, at a threshold of 1/2.
 
     `"labels"` counts all of a row's labels, as the paper's text says. `"recall"` counts its positive ones,
@@ -27,26 +35,30 @@ def exam_accuracy(y: Any, proba: pd.DataFrame, reading: Literal["labels", "recal
     right, total = (counted & ((chances > 0.5) == truth)).sum(1), counted.sum(1)
     if not total.any():
         raise InputError("y has no positive label to recall")
-    return float(np.mean(right[total > 0] / total[total > 0]))
+    return float(
+        np.average(
+            right / np.maximum(total, 1), weights=(total > 0) * read_weights(as_table(proba), sample_weight)
+        )
+    )
 
 
-def one_error(y: Any, proba: pd.DataFrame) -> float:
+def one_error(y: Labels, proba: pd.DataFrame, sample_weight: Column = None) -> float:
     """The share of rows whose most probable label is not positive. A row with no positive label counts."""
-    return top_misses(*_label_sets(y, proba))
+    return top_misses(*_label_sets(y, proba), read_weights(as_table(proba), sample_weight))
 
 
-def top_misses(truth: Array, chances: Array) -> float:
+def top_misses(truth: Array, chances: Array, weights: Array | float = 1.0) -> float:
     """One-error from (n, T) arrays: 0, 1 or NaN for unknown, and the probabilities of 1."""
     known = ~np.isnan(truth)
     top = np.where(known, chances, -np.inf).argmax(1)
-    return float(np.mean(truth[np.arange(len(top)), top][known.any(1)] == 0))
+    return float(np.average(truth[np.arange(len(top)), top] == 0, weights=known.any(1) * weights))
 
 
-def _label_sets(y: Any, proba: pd.DataFrame) -> tuple[Array, Array]:
+def _label_sets(y: Labels, proba: pd.DataFrame) -> tuple[Array, Array]:
     """The two arrays that `top_misses` takes."""
     if not isinstance(proba, pd.DataFrame) or proba.columns.nlevels != 2:
         raise InputError("proba must have the columns (target, class), as predict_proba returns them")
-    classes: dict[Any, list[Any]] = {}
+    classes: dict[Name, list[Name]] = {}
     for target, label in proba.columns:
         classes.setdefault(target, []).append(label)
     y = _on_rows(y, proba.index, list(classes))
@@ -69,7 +81,7 @@ def _label_sets(y: Any, proba: pd.DataFrame) -> tuple[Array, Array]:
     return truth, chances
 
 
-def _on_rows(y: Any, index: pd.Index, targets: list[Any]) -> pd.DataFrame:
+def _on_rows(y: Labels, index: pd.Index, targets: list[Name]) -> pd.DataFrame:
     """y in the order of the predictions: by id if it has an index, and otherwise by position."""
     if not isinstance(y, pd.DataFrame | pd.Series):
         cells = np.asarray(y)

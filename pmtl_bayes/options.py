@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from pmtl_bayes.assembly import Settings
+from pmtl_bayes.assembly import VARIANTS, Settings
 from pmtl_bayes.data.limits import MAX_CHAINS, check_draws, check_limit
-from pmtl_bayes.data.names import hint, plain, show
+from pmtl_bayes.data.names import Name, as_mapping, hint, plain, show
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.published import VARIANTS
+from pmtl_bayes.inputs import Seed
+from pmtl_bayes.models.priors import UserPrior
+
+type Options = dict[str, Any]  # as `get_params` gives them, before they are checked
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "preset": (None, *VARIANTS),
@@ -23,7 +26,7 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
 }
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: Seed) -> np.random.Generator:
     """From None, a seed, or NumPy's generators old and new."""
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
@@ -35,7 +38,7 @@ def generator(random_state: Any) -> np.random.Generator:
         ) from None
 
 
-def storable(option: Any) -> Any:
+def storable(option: object) -> object:
     """An option in the plain types that a model file holds: a range or an index becomes a list."""
     if isinstance(option, Mapping):
         return {storable(key): storable(value) for key, value in option.items()}
@@ -44,11 +47,11 @@ def storable(option: Any) -> Any:
     return None if option is None else plain(option)
 
 
-def is_number(value: Any, least: float, kind: Any = Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool) and least <= value < np.inf
+def is_number(value: object, least: float, kind: type = Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and least <= cast(float, value) < np.inf
 
 
-def check_options(options: dict[str, Any]) -> None:
+def check_options(options: Options) -> None:
     """Refuse what is wrong whatever the data."""
     for name, allowed in CHOICES.items():
         if not isinstance(value := options[name], str | None) or value not in allowed:
@@ -69,14 +72,10 @@ def check_options(options: dict[str, Any]) -> None:
         raise InputError(f'mi_weight must be "auto" or a number from 0, not {options["mi_weight"]!r}')
     if options["preset"] is None and options["inference"] == "bgd":
         raise InputError('inference="bgd" is the published model\'s algorithm; set preset="gpmt"')
-    coupled = options["inference"] == "cccp" or options["mi_pairs"] or options["mi_weight"] not in ("auto", 0)
-    if options["preset"] is not None and coupled:
-        raise InputError(
-            "the published model has no mutual-information factor; couple targets with preset=None"
-        )
+    read_priors(options["priors"])
 
 
-def read_pairs(pairs: Any, schema: Schema) -> tuple[tuple[int, int], ...] | None:
+def read_pairs(pairs: object, schema: Schema) -> tuple[tuple[int, int], ...] | None:
     """The positions of the targets that the user couples."""
     if pairs is None:
         return None
@@ -88,13 +87,13 @@ def read_pairs(pairs: Any, schema: Schema) -> tuple[tuple[int, int], ...] | None
     return tuple(sorted({(min(pair), max(pair)) for pair in positions}))
 
 
-def target_position(schema: Schema, name: Any) -> int:
+def target_position(schema: Schema, name: Name) -> int:
     if name not in schema.target_names:
         raise InputError(f"there is no target {show(name)}{hint(name, schema.target_names)}")
     return schema.target_names.index(name)
 
 
-def discrete_pair(schema: Schema, a: Any, b: Any) -> tuple[int, int]:
+def discrete_pair(schema: Schema, a: Name, b: Name) -> tuple[int, int]:
     for name in (a, b):
         if not schema.classes(name):
             raise InputError(f"target {show(name)} has no classes; only label sets can be paired")
@@ -103,10 +102,19 @@ def discrete_pair(schema: Schema, a: Any, b: Any) -> tuple[int, int]:
     return schema.target_names.index(a), schema.target_names.index(b)
 
 
-def read_settings(options: dict[str, Any], schema: Schema) -> Settings:
-    read: dict[str, Any] = options | {
+def read_priors(priors: object) -> tuple[UserPrior, ...]:
+    given = as_mapping(priors, "priors", '{"intercept": dist.Normal(0, 2)}')
+    return tuple(UserPrior.of(str(site), given[site]) for site in sorted(given, key=str))
+
+
+def read_settings(options: Options, schema: Schema) -> Settings:
+    read: Options = options | {
         "informative": options["missingness"] == "informative",
         "mi_pairs": read_pairs(options["mi_pairs"], schema),
         "progress": bool(options["progress"]),
+        "sites": len(schema.sites),
+        "priors": read_priors(options["priors"]),
     }
+    if schema.site is not None and len(schema.sites) < 2:
+        raise InputError(f"site names {show(schema.site)}, which has fewer than two levels with enough rows")
     return Settings(**{field.name: read[field.name] for field in fields(Settings) if field.name in read})

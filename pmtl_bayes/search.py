@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,18 @@ from sklearn.base import clone
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.assembly import Training
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.data.tables import as_table
+from pmtl_bayes.data.training import encode_training
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.estimator import PartialMultiTask
+from pmtl_bayes.inference.sampling import folds
+from pmtl_bayes.inputs import Column, Features, Labels
 from pmtl_bayes.metrics import top_misses
-from pmtl_bayes.options import check_options, generator, read_settings
+from pmtl_bayes.options import Options, check_options, generator, read_settings
 from pmtl_bayes.prediction.fit import fit_rows
-from pmtl_bayes.prediction.forecast import Forecast
+from pmtl_bayes.prediction.forecast import Forecast, log_densities
 from pmtl_bayes.runtime.progress import track
-from pmtl_bayes.stacked.sampling import folds
+
+type Criterion = Literal["one_error", "log_loss"]
 
 PAPER_GRID = {
     "lambda1": (0.01, 0.03, 0.05, 0.1, 0.3, 0.5),
@@ -40,14 +43,14 @@ class Search(NamedTuple):
 
 def grid_search(
     model: PartialMultiTask,
-    X: Any,
-    y: Any,
-    groups: Any = None,
+    X: Features,
+    y: Labels,
+    groups: Column = None,
     *,
     lambda1: Iterable[float] | None = None,
     lambda2: Iterable[float] | None = None,
     latent_size: Iterable[int] | None = None,
-    criterion: Literal["one_error", "log_loss"] | None = None,
+    criterion: Criterion | None = None,
 ) -> Search:
     """Fit a copy of a preset `model` at every setting, and refit the best one. `model` is left as it is.
 
@@ -55,12 +58,10 @@ def grid_search(
     that `model` gives it, or else takes the paper's grid. `criterion` defaults to the paper's one-error if
     there are several targets and all are binary, and otherwise to the log loss, which also breaks ties.
     """
-    options, table = model.get_params(), as_table(X)
+    options = model.get_params()
     if options["preset"] is None:
         raise InputError('the grid search belongs to the published model; set preset="gpmt"')
-    declared = {name: options[name] for name in ("categorical", "missing_codes", "applies")}
-    schema = Schema.learn(table, y, model.views, model.targets, groups=groups, **declared)
-    rows, labels, members = schema.rows(table), schema.labels(table, y), schema.groups(table, groups)
+    schema, table, _, rows, labels, members, _ = encode_training(X, y, groups, None, options)
     given = {"lambda1": lambda1, "lambda2": lambda2, "latent_size": latent_size}
     grid = _grid(options, given, sum(block.shape[1] for block in rows.blocks))
     criterion = _criterion(criterion, schema)
@@ -68,18 +69,18 @@ def grid_search(
     rng = generator(model.random_state)
     held = _held_out(~np.isnan(labels).all(1), members, rng)
     train, test, seed = np.flatnonzero(~held), np.flatnonzero(held), rng.integers(2**63)
-    found = []
+    tried = []
     for setting in track(grid, "search", model.progress):
         settings = read_settings(options | setting | {"progress": False}, schema)
         training = Training(rows, labels, schema.heads, members, settings, np.random.default_rng(seed))
         fitted = fit_rows(training.take(train))[0]
-        found.append(setting | _scores(schema, fitted.forecast(rows.take(test)), labels[test]))
-    scores = pd.DataFrame(found).sort_values([criterion, "log_loss"], kind="stable")
+        tried.append(setting | _scores(schema, fitted.forecast(rows.take(test)), labels[test]))
+    scores = pd.DataFrame(tried).sort_values([criterion, "log_loss"], kind="stable")
     best = clone(model).set_params(**grid[scores.index[0]]).fit(X, y, groups)
     return Search(best, scores.reset_index(drop=True), table.index[test])
 
 
-def _grid(options: dict[str, Any], given: dict[str, Any], columns: int) -> list[dict[str, Any]]:
+def _grid(options: Options, given: Options, columns: int) -> list[Options]:
     """Every setting, checked. The paper's grid is not searched where it would change nothing."""
     axes = {}
     for name, values in given.items():
@@ -103,7 +104,7 @@ def _binary(schema: Schema) -> list[int]:
     return [t for t, head in enumerate(schema.heads) if head.kind == "binary"]
 
 
-def _criterion(asked: Any, schema: Schema) -> Any:
+def _criterion(asked: Criterion | None, schema: Schema) -> Criterion:
     if asked not in (None, "one_error", "log_loss"):
         raise InputError(f"criterion must be 'one_error' or 'log_loss', not {asked!r}")
     binary = len(_binary(schema))
@@ -122,7 +123,11 @@ def _held_out(labelled: Array, groups: Array | None, rng: np.random.Generator) -
 
 
 def _scores(schema: Schema, forecast: Forecast, labels: Array) -> dict[str, float]:
-    scores = {"log_loss": -float(np.nanmean(forecast.log_density(labels) - np.log(schema.scales)))}
+    scores = {
+        "log_loss": -float(
+            np.nanmean(log_densities(forecast.margins(), labels) + schema.log_jacobian(labels))
+        )
+    }
     if len(binary := _binary(schema)) > 1:
         values = forecast.values()
         scores["one_error"] = top_misses(

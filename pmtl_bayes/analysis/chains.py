@@ -1,13 +1,13 @@
 """The checks on a sampler's chains, with ArviZ's rank-normalised R-hat and bulk ESS."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 from pmtl_bayes.analysis.findings import Finding
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.inference.posterior import Stats
 
 ENTRIES = 150  # of one quantity, evenly spaced, so that a check takes seconds at most
 DIVERGENT = 0.002  # the share of draws past which divergences are a problem
@@ -28,7 +28,7 @@ def _mixing(value: Array) -> tuple[float, float]:
     return float(np.where(np.isnan(rhat), np.inf, rhat).max()), float(np.nan_to_num(ess).min())
 
 
-def _transitions(stats: dict[str, Any]) -> Iterator[Finding]:
+def _transitions(stats: Stats) -> Iterator[Finding]:
     diverging, energy = stats["diverging"], stats["energy"].astype(float)
     if diverging.any():
         yield Finding(
@@ -43,7 +43,7 @@ def _transitions(stats: dict[str, Any]) -> Iterator[Finding]:
         yield Finding("caution", "A chain's BFMI is under 0.3: it reaches the tails slowly.", LONGER)
 
 
-def chain_findings(quantities: dict[str, Array], stats: dict[str, Any]) -> Iterator[Finding]:
+def chain_findings(quantities: dict[str, Array], stats: Stats) -> Iterator[Finding]:
     chains, draws = quantities["delta"].shape[:2]
     if draws < 8:
         yield Finding("problem", f"Chains of {draws} draws are too short to judge.", "Raise draws.")

@@ -1,15 +1,16 @@
 """A fitted model as the `xarray.DataTree` that ArviZ reads. It holds nothing that netCDF refuses."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray
 
 from pmtl_bayes.analysis.observations import observation_groups
 from pmtl_bayes.analysis.quantities import coordinates, in_user_units
-from pmtl_bayes.assembly import Identified
+from pmtl_bayes.assembly import Assembly, Identified
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inputs import Features, Labels
+from pmtl_bayes.methods.state import State
 
 SITE_NUMBERS = 20_000  # in one draw; a larger site is left out, but for δ
 PRIOR_NUMBERS = 4_000_000
@@ -33,13 +34,13 @@ def _group(quantities: Identified, labels: Mapping[str, Sequence[str]]) -> xarra
     return xarray.Dataset(variables, coords, {"left_out": ", ".join(left_out)} if left_out else {})
 
 
-def _prior(assembly: Any, rng: np.random.Generator) -> Identified:
+def _prior(assembly: Assembly, rng: np.random.Generator) -> Identified:
     numbers = sum(value[0, 0].size for value in assembly.posterior.samples.values())
     draws = int(np.clip(PRIOR_NUMBERS // numbers, 8, PRIOR_DRAWS))
     return assembly.prior(draws, rng).identified()
 
 
-def to_datatree(model: Any, X: Any, y: Any) -> xarray.DataTree:
+def to_datatree(model: State, X: Features | None, y: Labels | None) -> xarray.DataTree:
     """See `PartialMultiTask.to_datatree`. The same model and data give the same tree."""
     if X is None and y is not None:
         raise InputError("to_datatree needs X to score y")
@@ -58,6 +59,12 @@ def to_datatree(model: Any, X: Any, y: Any) -> xarray.DataTree:
         groups["optimiser"] = xarray.Dataset(
             {"objective": ("step", np.array(posterior.stats["objective"]))},
             attrs={"converged": int(posterior.stats.get("converged", True))},
+        )
+    if (dependence := model.fitted_.dependence) is not None and len(dependence.correlated):
+        names = np.array(labels["target"], object)[dependence.correlated]
+        groups["residuals"] = xarray.Dataset(
+            {"correlation": (("target", "other_target"), dependence.correlations)},
+            {"target": names, "other_target": names},
         )
     about = {
         "inference_library": "pmtl_bayes",

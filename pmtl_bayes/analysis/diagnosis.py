@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
 from pmtl_bayes.analysis.findings import LEVELS, Diagnosis, Finding
 from pmtl_bayes.data.names import listing
 from pmtl_bayes.inference.posterior import Posterior
+from pmtl_bayes.methods.state import State
 
 STILL_FALLING = 0.005  # of the objective, over the last tenth of an unfinished run
 FEW_LABELS, FEW_OF_A_CLASS = 30, 5
@@ -34,7 +34,7 @@ def _optimiser(posterior: Posterior) -> Finding:
     )
 
 
-def engine_findings(model: Any) -> Iterator[Finding]:
+def engine_findings(model: State) -> Iterator[Finding]:
     """What the engine's own run shows. Only a sampler's costs anything, or imports ArviZ."""
     assembly = model.fitted_.assembly
     posterior: Posterior = assembly.posterior
@@ -47,7 +47,7 @@ def engine_findings(model: Any) -> Iterator[Finding]:
         yield _optimiser(posterior)
 
 
-def _approximation(model: Any) -> Iterator[Finding]:
+def _approximation(model: State) -> Iterator[Finding]:
     posterior = model.fitted_.assembly.posterior
     which = "the weights" if model.preset else "the fusion weights"
     if posterior.engine == "svi":
@@ -64,7 +64,7 @@ def _approximation(model: Any) -> Iterator[Finding]:
         )
 
 
-def _labels(model: Any) -> Iterator[Finding]:
+def _labels(model: State) -> Iterator[Finding]:
     fitted, names = model.fitted_, model.schema_.target_names
     counts = np.full(len(names), fitted.rows) if fitted.labelled is None else fitted.labelled
     if scarce := [name for name, count in zip(names, counts, strict=True) if count < FEW_LABELS]:
@@ -74,7 +74,7 @@ def _labels(model: Any) -> Iterator[Finding]:
             "Expect little more than the base rate, and label more rows if you can.",
         )
     rare = []
-    for t, rates in sorted(fitted.base.values().items()):
+    for t, rates in enumerate(fitted.base.values()):
         if (classes := fitted.heads[t].classes) and counts[t] >= FEW_LABELS:
             rarest = np.round(rates[0, :classes].min() * (counts[t] + classes / 2) - 0.5)
             rare += [names[t]] if rarest < FEW_OF_A_CLASS else []
@@ -86,6 +86,6 @@ def _labels(model: Any) -> Iterator[Finding]:
         )
 
 
-def diagnose(model: Any) -> Diagnosis:
+def diagnose(model: State) -> Diagnosis:
     findings = [*engine_findings(model), *_approximation(model), *_labels(model)]
     return Diagnosis(tuple(sorted(findings, key=lambda finding: LEVELS.index(finding.level))))

@@ -1,7 +1,6 @@
 """The groups of a `DataTree` that need data: predictive draws, labels and the log-likelihood."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from pmtl_bayes.analysis.pointwise import (
 )
 from pmtl_bayes.analysis.quantities import distinct
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.assembly import Assembly
 from pmtl_bayes.data.limits import MAX_CELLS, check_limit
 from pmtl_bayes.data.names import warn
 from pmtl_bayes.data.outputs import variable_names
@@ -23,6 +23,8 @@ from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import as_table
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inputs import Features, Labels
+from pmtl_bayes.methods.state import State
 
 GROUP_CELLS = 10_000_000  # draws times labels, past which the draws are thinned
 FEWEST_DRAWS = 100
@@ -43,12 +45,16 @@ def _ids(index: pd.Index) -> Array:
 
 
 def _in_units(target: Target, values: Array) -> Array:
+    if target.follow_up:
+        return target.follow_up.decode(values)[0]
     if target.kind == "real":
-        return values * target.scale + target.centre
+        return target.decode(values)
     return values.astype("int16" if target.classes else "int64")
 
 
-def _by_target(schema: Schema, values: Array, wanted: Array, ids: Array, lead: dict[str, Any]) -> Any:
+def _by_target(
+    schema: Schema, values: Array, wanted: Array, ids: Array, lead: dict[str, Array]
+) -> xarray.Dataset:
     """A variable per target from the wanted cells. One that skips some rows has an axis of its own."""
     names = variable_names(distinct(NOT_NETCDF.sub("_", str(n)) for n in schema.target_names), RESERVED)
     axes = distinct([*names, *(f"{name}_row" for name in names)])[len(names) :]
@@ -80,7 +86,7 @@ def _constants(schema: Schema, present: Array, held_out: Array, ids: Array) -> x
     )
 
 
-def _warn_if_in_sample(model: Any, seen: Array) -> None:
+def _warn_if_in_sample(model: State, seen: Array) -> None:
     """The posterior is cut, so PSIS cannot take a label back out of the experts."""
     if model._training_rows is None:
         warn(
@@ -95,24 +101,24 @@ def _warn_if_in_sample(model: Any, seen: Array) -> None:
 
 
 def observation_groups(
-    model: Any, assembly: Any, X: Any, y: Any, rng: np.random.Generator
+    model: State, assembly: Assembly, X: Features, y: Labels | None, rng: np.random.Generator
 ) -> dict[str, xarray.Dataset]:
-    """Rows with no view are left out: their forecast is the base rate, which no draw changes."""
+    """Every known label is scored, in a row with no view too, so that any two models of them can be compared."""
     schema: Schema = model.schema_
     table = as_table(X)
     rows, wanted = schema.rows(table), schema.applicable(table)[1]
     labels = np.full(wanted.shape, np.nan) if y is None else schema.labels(table, y)
     wanted = wanted if y is None else ~np.isnan(labels)
-    used = np.flatnonzero(rows.present.any(1) & wanted.any(1))
+    used = np.flatnonzero(wanted.any(1))
     if not len(used):
-        raise InputError(f"no row of X has both a view and a {'target' if y is None else 'known label in y'}")
+        raise InputError(f"no row of X has a {'target' if y is None else 'known label in y'}")
     training = training_positions(model, rows)[used]
     held_out = held_out_positions(model, training)
     rows, labels, wanted, ids = rows.take(used), labels[used], wanted[used], _ids(table.index[used])
     chains, draws = assembly.posterior.samples["delta"].shape[:2]
     lead = {"chain": np.arange(chains), "draw": kept_draws(chains, draws, int(wanted.sum()))}
     parts = predictors(model, thinned(assembly, lead["draw"]), rows, held_out)
-    density, replica = by_label(schema.heads, parts, labels, wanted, rng)
+    density, replica = by_label(model.fitted_, rows, parts, labels, wanted, rng)
     density, replica = (x.reshape(chains, len(lead["draw"]), -1) for x in (density, replica))
     groups = {
         "posterior_predictive": _by_target(schema, replica, wanted, ids, lead),
@@ -123,7 +129,7 @@ def observation_groups(
     if assembly.cut:
         _warn_if_in_sample(model, (training >= 0) & (held_out < 0))
     target, row = np.nonzero(wanted.T)
-    density -= np.log(schema.scales)[target]
+    density += schema.log_jacobian(labels)[row, target]
     cells = {
         "label": np.arange(len(row)),
         "row": ("label", ids[row]),

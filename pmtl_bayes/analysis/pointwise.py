@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import prod
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pmtl_bayes.arrays import Array, Head, Rows
-from pmtl_bayes.assembly import Predictor
+from pmtl_bayes.arrays import Array, Rows
+from pmtl_bayes.assembly import Assembly, Predictor
 from pmtl_bayes.data.ordering import row_hashes
-from pmtl_bayes.models.likelihoods import Discrete, Numeric, families
-from pmtl_bayes.prediction.fitted import batches
+from pmtl_bayes.methods.state import State
+from pmtl_bayes.models.families import families
+from pmtl_bayes.prediction.fitted import Fitted, batches
+from pmtl_bayes.prediction.forecast import Forecast, log_densities
 
 
-def training_positions(model: Any, rows: Rows) -> Array:
+def training_positions(model: State, rows: Rows) -> Array:
     """Each row's place among the training rows, or -1. Rows with the same cells are paired in order."""
     if model._training_rows is None:
         return np.full(len(rows), -1)
@@ -27,7 +28,7 @@ def training_positions(model: Any, rows: Rows) -> Array:
     return np.append(model._training_order.argsort(), -1)[given]
 
 
-def held_out_positions(model: Any, training: Array) -> Array:
+def held_out_positions(model: State, training: Array) -> Array:
     """The place of some training rows among those that have held-out predictions, or -1."""
     if model._held_out is None:
         return np.full(len(training), -1)
@@ -35,48 +36,45 @@ def held_out_positions(model: Any, training: Array) -> Array:
 
 
 def score_and_replicate(
-    heads: tuple[Head, ...], predictor: Predictor, labels: Array, rng: np.random.Generator
+    fitted: Fitted, predictor: Predictor, blank: Array, labels: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Two (S, n, T) arrays on the models' scale. An unknown label is scored as if it were 0."""
-    predictor = predictor._replace(eta=predictor.eta.astype(float))
-    density, replica = np.empty((2, *predictor.eta.shape[:2], len(heads)))
-    for family in families(heads):
-        y = np.nan_to_num(labels[:, family.targets])
-        if isinstance(family, Discrete):
-            log_p = family.log_probabilities(*predictor)
-            p, given = np.exp(log_p), np.arange(log_p.shape[-1]) == y[..., None]
-            # Near certainty only the other classes keep their digits, and PSIS refuses a constant.
-            rest = (p * ~given).sum(-1)
-            own = np.where(rest < 0.5, np.log1p(-np.minimum(rest, 0.5)), (log_p * given).sum(-1))
-            drawn = (rng.random((*rest.shape, 1)) > p.cumsum(-1)).sum(-1).clip(max=family.classes - 1)
-        else:
-            assert isinstance(family, Numeric)
-            member = family.member(*np.broadcast_arrays(*family.moments(*predictor)))
-            own = member.logpmf(y) if family.kind == "count" else member.logpdf(y)
-            drawn = np.minimum(member.rvs(own.shape, rng), [heads[t].cap for t in family.targets])
-        density[..., family.targets], replica[..., family.targets] = own, drawn
-    return density, replica
+    """Two (S, n, T) arrays on the models' scale. An unknown label is scored as if it were 0.
+
+    The base rate of a `blank` row is no function of the draws. It is moved by a trace of noise, since ArviZ
+    refuses a constant.
+    """
+    predictor, (draws, n) = predictor._replace(eta=predictor.eta.astype(float)), predictor.eta.shape[:2]
+    parts = tuple(np.concatenate(family.summary(*predictor)) for family in families(fitted.heads))
+    margins = fitted.finished(Forecast(fitted.heads, parts, {}), np.tile(blank, draws)).margins()
+    density = log_densities(margins, np.tile(np.nan_to_num(labels), (draws, 1))).reshape(draws, n, -1)
+    density[:, blank] += 1e-6 * rng.random(density[:, blank].shape)
+    replica = np.column_stack([margin.draw(rng.random((1, draws * n)))[0] for margin in margins])
+    return density, replica.reshape(density.shape)
 
 
-def thinned(assembly: Any, kept: Array) -> Any:
+def thinned(assembly: Assembly, kept: Array) -> Assembly:
     """With some draws of every chain."""
     samples = {name: value[:, kept] for name, value in assembly.posterior.samples.items()}
-    return replace(assembly, posterior=replace(assembly.posterior, samples=samples))
+    return replace(assembly, posterior=replace(assembly.posterior, samples=samples))  # type: ignore[type-var]
 
 
-def predictors(model: Any, assembly: Any, rows: Rows, held_out: Array) -> Iterator[tuple[Array, Predictor]]:
+def predictors(
+    model: State, assembly: Assembly, rows: Rows, held_out: Array
+) -> Iterator[tuple[Array, Predictor]]:
     """Batches of rows with their positions, under `assembly`'s draws. `held_out` is `held_out_positions`."""
     heads, draws = model.fitted_.heads, prod(assembly.posterior.samples["delta"].shape[:2])
-    width = 600 + draws * len(heads) * max(2, *(head.classes for head in heads))
+    width = 600 + draws * len(heads) * max(4, *(head.classes + np.size(head.hazards) for head in heads))
     new, old = np.flatnonzero(held_out < 0), np.flatnonzero(held_out >= 0)
     for part in batches(len(new), width) if len(new) else ():
         yield new[part], assembly.predictor(rows.take(new[part]), None)
     for part in batches(len(old), width) if len(old) else ():
+        assert model._held_out is not None
         yield old[part], model._held_out.predictor(assembly, held_out[old[part]], None)
 
 
 def by_label(
-    heads: tuple[Head, ...],
+    fitted: Fitted,
+    rows: Rows,
     parts: Iterable[tuple[Array, Predictor]],
     labels: Array,
     wanted: Array,
@@ -87,7 +85,10 @@ def by_label(
     results: list[Array] = []
     for positions, predictor in parts:
         results = results or [np.empty((len(predictor.eta), wanted.sum())) for _ in range(2)]
-        found, here = score_and_replicate(heads, predictor, labels[positions], rng), wanted[positions]
-        for result, values in zip(results, found, strict=True):
+        some, here = rows.take(positions), wanted[positions]
+        both = score_and_replicate(
+            fitted, fitted.adjusted(predictor, some), ~some.present.any(1), labels[positions], rng
+        )
+        for result, values in zip(results, both, strict=True):
             result[:, place[positions][here]] = values[:, here]
     return results

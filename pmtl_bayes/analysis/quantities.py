@@ -1,7 +1,6 @@
 """The identified quantities of either assembly, and the user's names for their axes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +9,11 @@ from pmtl_bayes.arrays import Array
 from pmtl_bayes.assembly import Identified
 from pmtl_bayes.data.counts import Counts
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.models.likelihoods import families, owners
-from pmtl_bayes.stacked.identified import COORDINATES
+from pmtl_bayes.methods.state import State
+from pmtl_bayes.models.families import families, owners
 
 
-def distinct(names: Iterable[Any]) -> list[str]:
+def distinct(names: Iterable[object]) -> list[str]:
     """Names as text, with "_" added to one that is already taken."""
     taken: dict[str, None] = {}
     for name in map(str, names):
@@ -24,12 +23,12 @@ def distinct(names: Iterable[Any]) -> list[str]:
     return list(taken)
 
 
-def expert_names(model: Any) -> list[str]:
+def expert_names(model: State) -> list[str]:
     """What δ weighs: the views, and in the default model the experts after them."""
     return distinct([*model.schema_.view_names, *model.fitted_.assembly.expert_names])
 
 
-def weights(model: Any) -> pd.DataFrame:
+def weights(model: State) -> pd.DataFrame:
     """The posterior mean of δ, with a row for each target. Under a preset the rows are all the same."""
     names, targets = expert_names(model), pd.Index(model.schema_.target_names, tupleize_cols=False)
     delta = model.fitted_.assembly.posterior.samples["delta"].mean((0, 1), dtype=float)
@@ -40,7 +39,16 @@ def _outputs(schema: Schema) -> list[str]:
     names: list[object] = []
     for target in schema.targets:
         classes = [*target.classes, "other"][: target.head.classes]
-        names += [f"{target.name}={c}" for c in classes] if target.kind == "categorical" else [target.name]
+        if target.follow_up:
+            names += [
+                f"{target.name}={c}, {when}" for c in target.follow_up.causes for when in ("early", "late")
+            ]
+        elif target.kind == "categorical":
+            names += [f"{target.name}={c}" for c in classes]
+        else:
+            names.append(
+                target.name if target.offset is None else f"log({target.name} + {target.offset:.3g})"
+            )
     return distinct(names)
 
 
@@ -49,7 +57,7 @@ def _features(schema: Schema) -> list[str]:
     for view in schema.views:
         names += [f"{view.name}: {view.columns[k]}" for k in view.numeric]
         for k, category in view.categories.items():
-            names += [f"{view.name}: {view.columns[k]}={c}" for c in category.levels[-category.width :]]
+            names += [f"{view.name}: {view.columns[k]}={c}" for c in category.column_labels]
     return distinct(names)
 
 
@@ -79,7 +87,9 @@ def in_user_units(schema: Schema, quantities: Identified) -> Identified:
     centre, scale = np.array([(target.centre, target.scale) for target in schema.targets]).T
     if "real_noise" in draws:
         draws["real_noise"] = draws["real_noise"] * scale[[head.kind == "real" for head in schema.heads]]
-    draws |= {name: draws[name] * scale[owner] for name in ("intercept", "absence") if name in draws}
+    draws |= {
+        name: draws[name] * scale[owner] for name in ("intercept", "absence", "site_scale") if name in draws
+    }
     if "coefficients" in draws:
         origin, unit = column_units(schema)
         per_unit = np.divide(1, unit, out=np.zeros_like(unit), where=unit != 0)  # 0 for a constant column
@@ -89,7 +99,7 @@ def in_user_units(schema: Schema, quantities: Identified) -> Identified:
     return {name: (draws[name], axes) for name, (_, axes) in quantities.items()}
 
 
-def coordinates(model: Any) -> dict[str, Sequence[str]]:
+def coordinates(model: State) -> dict[str, Sequence[str]]:
     """The labels of every axis that has them."""
     schema: Schema = model.schema_
     views, targets = distinct(schema.view_names), distinct(schema.target_names)
@@ -101,5 +111,8 @@ def coordinates(model: Any) -> dict[str, Sequence[str]]:
         "output": _outputs(schema),
         "feature": _features(schema),
         **{f"{f.kind}_target": [targets[t] for t in f.targets] for f in families(schema.heads)},
-        **COORDINATES,
+        "site": distinct(schema.sites),
+        "channel": ["link", "linear"],
+        "pool": ["views", "others"],
+        "risk": ["early", "late"],
     }

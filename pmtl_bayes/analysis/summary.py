@@ -1,7 +1,6 @@
 """What a fitted model says of itself, in a terminal, a notebook and the report."""
 
 import unicodedata
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from pmtl_bayes.analysis.diagnosis import diagnose
 from pmtl_bayes.analysis.quantities import weights
 from pmtl_bayes.data.names import distinct
 from pmtl_bayes.data.targets import Target
+from pmtl_bayes.methods.state import State
 
 PRINTED_ROWS = 25
 
@@ -19,7 +19,7 @@ def width(text: str) -> int:
     return sum((unicodedata.east_asian_width(c) in "WF") + (not unicodedata.combining(c)) for c in text)
 
 
-def short(name: Any, most: int = 32) -> str:
+def short(name: object, most: int = 32) -> str:
     """A name on one line. A long one loses its middle, since names often differ only at the end."""
     text = str(name).removesuffix(".0") if isinstance(name, float) else str(name)
     text = "".join(c if c.isprintable() else " " for c in text)
@@ -33,7 +33,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def headline(model: Any) -> str:
+def headline(model: State) -> str:
     schema, posterior = model.schema_, model.fitted_.assembly.posterior
     chains, draws = posterior.samples["delta"].shape[:2]
     kept = f"{counted(chains, 'chain')} of " * (posterior.engine == "nuts") + counted(draws, "draw")
@@ -46,14 +46,16 @@ def headline(model: Any) -> str:
 
 
 def _base_rate(target: Target, value: np.ndarray) -> str:
+    if target.follow_up:
+        return f"mean {value[1]:.4g} up to {target.follow_up.knots[-1]:.4g}"
     if not target.classes:
-        mean = value * target.scale + target.centre
+        mean = float(target.decode(value))
         return f"mean {mean:,.0f}" if 1e3 <= abs(mean) < 1e12 else f"mean {mean:.4g}"
     shown = len(target.classes) - 1 if target.kind == "binary" else value[: len(target.classes)].argmax()
     return f"{value[shown]:.1%} in class {short(target.classes[shown], 16)}"
 
 
-def target_table(model: Any) -> pd.DataFrame:
+def target_table(model: State) -> pd.DataFrame:
     base, delta = model.fitted_.base.values(), weights(model)
     rows = [
         (
@@ -68,7 +70,7 @@ def target_table(model: Any) -> pd.DataFrame:
     return table.iloc[:, :3] if model.preset else table
 
 
-def view_table(model: Any) -> pd.DataFrame:
+def view_table(model: State) -> pd.DataFrame:
     """The views and then the other experts, with δ averaged over the targets."""
     delta, columns = weights(model).mean(), [f"{len(view.columns):,}" for view in model.schema_.views]
     columns += ["-"] * (len(delta) - len(columns))
@@ -88,6 +90,13 @@ def _printed(table: pd.DataFrame) -> str:
     return "\n".join([*map(str.rstrip, lines), *more])
 
 
-def as_text(model: Any) -> str:
+def prior_lines(model: State) -> str:
+    """The priors in force, with the user's own marked."""
+    defaults, given = model.fitted_.assembly.priors_in_force
+    lines = defaults | {prior.site: f"{prior}, as given" for prior in given}
+    return "\n".join(["Priors:", *(f"  {site} ~ {prior}" for site, prior in lines.items())])
+
+
+def as_text(model: State) -> str:
     tables = map(_printed, (target_table(model), view_table(model)))
-    return "\n\n".join([headline(model), *tables, str(diagnose(model))])
+    return "\n\n".join([headline(model), *tables, prior_lines(model), str(diagnose(model))])

@@ -2,15 +2,16 @@
 
 from argparse import Namespace
 from dataclasses import replace
-from typing import Any
 
 import pmtl_bayes
 from pmtl_bayes.cli.console import say
 from pmtl_bayes.cli.files import data_paths, guard, lone_parquet
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inputs import Column, Features, Labels
 from pmtl_bayes.io.atomic import atomic_path
 from pmtl_bayes.io.draft import draft_spec
+from pmtl_bayes.io.model_file import check_replaceable
 from pmtl_bayes.io.new_rows import read_new_rows
 from pmtl_bayes.io.parquet import Batch
 from pmtl_bayes.io.spec import KEYS, read_spec
@@ -30,6 +31,7 @@ def init(args: Namespace) -> None:
 
 def fit(args: Namespace) -> None:
     guard(args, args.output)
+    check_replaceable(args.output)
     if not args.spec.exists():
         raise InputError(
             f"{args.spec}: no such file; draft one with `pmtl-bayes init`, or name it with --spec"
@@ -39,17 +41,19 @@ def fit(args: Namespace) -> None:
     reading, rest = replace(spec, decimal=args.decimal or spec.decimal), None
     if spec.model.get("preset") is None and (file := lone_parquet(args)) is not None:
         options = model.get_params() | spec.model | {"targets": spec.targets, "categorical": spec.categorical}
-        sample = draw_sample(file, options, spec.groups)
+        sample, multiplicity = draw_sample(file, options, spec.groups)
         training = read_training({None: file.cells(sample)}, reading)
 
-        def read(schema: Schema, batch: Batch) -> tuple[Any, Any]:
+        def read(schema: Schema, batch: Batch) -> tuple[Features, Labels, Column]:
             data = read_new_rows({None: file.cells(batch)}, schema, training.metadata, labelled=True)
-            return data.X, data.y
+            return data.X, data.y, spec.weight and data.files.numbers(spec.weight)
 
-        rest = Rest(file, sample.positions, read)
+        rest = Rest(file, sample.positions, multiplicity, read)
     else:
         training = read_training(data_paths(args), reading)
-    model.set_params(**training.options)._fit(training.data.X, training.data.y, training.groups, rest)
+    model.set_params(**training.options)._fit(
+        training.data.X, training.data.y, training.groups, training.weights, rest
+    )
     model._warn_if_untrusted()
     model.metadata_ = training.metadata | {"decimal": spec.decimal}
     model.save(args.output)

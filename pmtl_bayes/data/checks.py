@@ -1,7 +1,6 @@
 """Warnings about training data that can be used, but may not be what the user meant."""
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from pmtl_bayes.data.leaks import determining_columns, near_duplicate_share
 from pmtl_bayes.data.names import Name, abridge, listing, show, warn
 from pmtl_bayes.data.scaling import Scaling
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.data.tables import Table
+from pmtl_bayes.data.tables import Table, Tabular
 
 MANY_DUPLICATES = 0.25  # of the rows
 SAMPLE_CELLS = 500_000  # of a view
@@ -24,18 +23,20 @@ _HIGH_CODES = {int(lead * size + last) for size in range(7) for last in "789" fo
 CODES = np.array(sorted(_HIGH_CODES | {-code for code in _HIGH_CODES} | {-1}))
 
 
-def review(schema: Schema, X: Any, rows: Rows, labels: Array, groups: Array | None) -> None:
+def review(schema: Schema, X: Tabular, rows: Rows, labels: Array, groups: Array | None) -> None:
     """Raise one `DataWarning` for each kind of trouble in the training data. Nothing is changed."""
     table, columns = schema.match(X)
     empty, constant = _idle_columns(schema, rows)
     unseen = [name for name, seen in zip(schema.view_names, rows.present.any(0), strict=True) if not seen]
     findings = {
         "views that no row has are not used: {}": [show(name) for name in unseen],
-        "columns that are empty in training are not used: {}": [show(name) for name in empty],
-        "columns that are constant in training are not used: {}": [show(name) for name in constant],
+        "columns that are empty in training, or nearly, are not used: {}": [show(name) for name in empty],
+        "columns that are constant in training, or nearly, are not used: {}": [
+            show(name) for name in constant
+        ],
         "duplicated columns carry the same information twice: {}": _duplicates(schema, rows, columns),
         "an isolated spike looks like a code for a missing answer: {}; if so, list it in missing_codes": (
-            _spikes(schema, table, columns)
+            _spikes(schema, table, columns) + _target_spikes(schema, labels)
         ),
         "whole numbers that never repeat look like an id: see column {}; if so, leave it out of the views": (
             _serial_numbers(schema, table, columns)
@@ -69,7 +70,7 @@ def _idle_columns(schema: Schema, rows: Rows) -> tuple[list[Name], list[Name]]:
             support = view.numbers.support
             empty += [view.columns[k] for k in view.numeric[np.isnan(support.low)]]
             constant += [view.columns[k] for k in view.numeric[support.low == support.high]]
-            constant += [view.columns[k] for k, c in view.categories.items() if len(c.levels) == 1]
+            constant += [view.columns[k] for k, c in view.categories.items() if len(c.rates) == 1]
     return list(dict.fromkeys(empty)), list(dict.fromkeys(constant))
 
 
@@ -90,7 +91,7 @@ def _duplicates(schema: Schema, rows: Rows, columns: list[Array]) -> list[str]:
         if isinstance(block, np.ndarray):
             support = view.numbers.support
             varying = [*view.numeric[support.low < support.high].tolist()]
-            varying += [k for k, category in view.categories.items() if len(category.levels) > 1]
+            varying += [k for k, category in view.categories.items() if len(category.rates) > 1]
             hashes = _hashes(block, view.origins).tolist()
             for k in sorted(varying, key=view.places.__getitem__):
                 j, name = first.setdefault(hashes[k], (own[k], view.columns[k]))
@@ -113,6 +114,22 @@ def _spikes(schema: Schema, table: Table, columns: list[Array]) -> list[str]:
                 if codes := _isolated_codes(known, 1) + _isolated_codes(known, -1):
                     found.append(f"{listing(codes)} in column {show(view.columns[view.numeric[k]])}")
     return list(dict.fromkeys(found))
+
+
+def _target_spikes(schema: Schema, labels: Array) -> list[str]:
+    """A code is as harmful among classes that are numbered as among numbers."""
+    spikes = []
+    for target, column in zip(schema.targets, labels.T, strict=True):
+        known = column[~np.isnan(column)]
+        if target.kind in ("real", "count"):
+            known = target.decode(known).round(6)
+        elif len(target.classes) > 2 and not any(isinstance(label, str) for label in target.classes):
+            known = np.array(target.classes, float)[known.astype(int)]
+        else:
+            continue
+        if codes := _isolated_codes(known, 1) + _isolated_codes(known, -1):
+            spikes.append(f"{listing(codes)} in target {show(target.name)}")
+    return spikes
 
 
 def _isolated_codes(cells: Array, side: int) -> list[int]:

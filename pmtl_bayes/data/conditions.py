@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.data.cells import Codes, positions_in, read_dense, read_levels
-from pmtl_bayes.data.names import Name, as_list, as_mapping, hint, listing, plain, show, warn
+from pmtl_bayes.data.names import Label, Name, as_list, as_mapping, hint, listing, plain, show, warn
 from pmtl_bayes.data.tables import Table
 from pmtl_bayes.errors import InputError
 
@@ -19,7 +18,7 @@ class Condition(Record, tag="condition"):
     """A column is one of `values` or, if that is None, between `low` and `high` inclusive."""
 
     column: Name
-    values: tuple[Any, ...] | None = None
+    values: tuple[Label, ...] | None = None
     low: float = -np.inf
     high: float = np.inf
 
@@ -37,7 +36,7 @@ class Condition(Record, tag="condition"):
         return failed
 
 
-def read_conditions(applies: Any, names: list[Name], table: Table) -> dict[Name, tuple[Condition, ...]]:
+def read_conditions(applies: object, names: list[Name], table: Table) -> dict[Name, tuple[Condition, ...]]:
     """Check the `applies` option against the names of the views and targets, and the training table."""
     found = {}
     for name, rules in as_mapping(applies, "applies", '{"pregnancy": {"sex": ["female"]}}').items():
@@ -49,7 +48,7 @@ def read_conditions(applies: Any, names: list[Name], table: Table) -> dict[Name,
     return found
 
 
-def _condition(owner: str, column: Name, rule: Any, table: Table) -> Condition:
+def _condition(owner: str, column: Name, rule: object, table: Table) -> Condition:
     if (j := table.find(column)) < 0:
         raise InputError(f"{owner} names {show(column)}, which is not in X{hint(column, table.names)}")
     if isinstance(rule, Mapping):

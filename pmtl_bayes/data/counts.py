@@ -7,6 +7,7 @@ from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Block, Record
 from pmtl_bayes.data.cells import NO_INFINITY
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE, headcounts, quantiles
 from pmtl_bayes.data.scaling import chunks
 from pmtl_bayes.data.support import Support
 from pmtl_bayes.data.tables import Table
@@ -24,32 +25,41 @@ class Counts(Record, tag="counts"):
     support: Support
     typical: float
     scale: float
+    used: Array | None = None  # the columns that enough people have a value in; the others count as 0
 
     @classmethod
-    def learn(cls, matrix: sparse.csr_array, present: Array, kinds: Array) -> Counts:
+    def learn(cls, matrix: sparse.csr_array, present: Array, kinds: Array, people: Array | None) -> Counts:
         """Fit to a matrix from `compress`."""
         values, columns, width = matrix.data, matrix.indices, matrix.shape[1]
-        sizes = np.sort(np.abs(values)).astype(float)
-        typical = float(np.median(sizes)) if len(sizes) else 1.0
+        used = headcounts(columns, width, None if people is None else people[_rows(matrix)]) >= FEWEST_PEOPLE
+        values, columns = values[used[columns]].astype(float), columns[used[columns]]
+        sizes = np.sort(np.abs(values))
+        typical = float(quantiles(sizes, (0.5,))[0]) if len(sizes) else 1.0
         logs = np.log1p(sizes / typical).clip(max=CLIP)
         scale = float(np.sqrt(np.mean(logs**2))) if len(sizes) else 1.0
-        low, high = np.zeros((2, width), values.dtype)
-        np.minimum.at(low, columns, values)
-        np.maximum.at(high, columns, values)
 
         def tally(marked: Array) -> Array:
-            return np.bincount(columns[marked], minlength=width)
+            return np.bincount(columns, marked, width)
 
-        two = (tally(values != high[columns]) == 0) & (high > 0)
-        rate = np.where(two, np.bincount(columns, minlength=width) / max(1, present.sum()), np.nan)
+        counts, order = np.bincount(columns, minlength=width), np.lexsort([values, columns])
+        ends, inwards = counts.cumsum()[used], np.arange(FEWEST_PEOPLE)[:, None]
+        low, high = np.zeros((2, width))
+        low[used] = values[order[ends - counts[used] + inwards]].mean(0).clip(max=0)
+        high[used] = values[order[ends - 1 - inwards]].mean(0).clip(min=0)
         whole = tally(values != np.round(values)) == 0
-        return cls(Support(low.astype(float), high.astype(float), whole, rate, kinds), typical, scale)
+        low, high = np.where(whole, low.round(), low), np.where(whole, high.round(), high)
+        two = (tally(~np.isclose(values, high[columns])) == 0) & (high > 0)
+        rate = np.where(two, counts / max(1, present.sum()), np.nan)
+        return cls(Support(low, high, whole, rate, kinds), typical, scale, used)
 
     def _forward(self, x: Array) -> Array:
         z = np.log1p(np.abs(x, dtype=float) / self.typical) / self.scale
         return np.copysign(z.clip(max=CLIP), x)
 
     def encode(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        if self.used is not None:
+            matrix = sparse.csr_array(matrix.multiply(self.used))
+            matrix.eliminate_zeros()
         data = self._forward(matrix.data).astype(np.float32)
         return sparse.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from itertools import combinations, permutations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -121,10 +120,10 @@ def _mismatch(ids: pd.Index, source: Source) -> str:
     return ""
 
 
-def _spelling(one: Any) -> str:
+def _spelling(one: Name) -> str:
     """What is left of an id without case, punctuation, leading zeros and the X that R puts before a digit."""
     return _INESSENTIAL.sub("", str(one).casefold())
 
 
-def _spellings(ids: Iterable[Any]) -> dict[str, Any]:
+def _spellings(ids: Iterable[Name]) -> dict[str, Name]:
     return {_spelling(one): one for one in ids}

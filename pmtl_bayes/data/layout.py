@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ ONLY_VIEW = "features"
 NONE_KNOWN = ", and every other column of the model; is it transposed, or another table?"
 
 
-def choose_columns(table: Table, views: Any, without: Collection[Name]) -> dict[Name, Array]:
+def choose_columns(table: Table, views: object, without: Collection[Name]) -> dict[Name, Array]:
     """The table's columns for each view. Those in `without` are taken only where they are named exactly."""
     chosen: dict[Name, list[int]] = {}
     if views is None:
@@ -42,7 +41,7 @@ def choose_columns(table: Table, views: Any, without: Collection[Name]) -> dict[
     return {view: np.array(list(dict.fromkeys(columns))) for view, columns in chosen.items()}
 
 
-def _expand_near(table: Table, view: Name, pattern: Any, everywhere: Collection[Name]) -> list[Name]:
+def _expand_near(table: Table, view: Name, pattern: Name, everywhere: Collection[Name]) -> list[Name]:
     """What a pattern matches in the table that is named like the view, or failing that anywhere."""
     names = expand([pattern], everywhere, f"view {show(view)}")
     own = table.sources[view].positions if view in table.sources else ()

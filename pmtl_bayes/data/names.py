@@ -26,6 +26,8 @@ def plain(value: object) -> Label:
     """A label as a Python boolean, number or string. Anything else, such as an interval, becomes its text."""
     if isinstance(value, np.number | np.bool | np.str_):
         return value.item()
+    if isinstance(value, bytes):  # as `pandas.read_sas` gives text
+        return value.decode(errors="backslashreplace").rstrip()
     return cast(Label, value) if type(value) in (bool, int, float, str) else str(value)
 
 

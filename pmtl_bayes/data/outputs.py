@@ -26,19 +26,24 @@ type ByTarget = Sequence[Array] | Mapping[int, Array]  # indexed by the target's
 
 
 def predict(schema: Schema, X: Tabular, values: ByTarget) -> pd.DataFrame:
-    """The most probable class, or the mean, from (n, classes) probabilities or (n,) means."""
+    """The most probable class, or the mean, from (n, classes) probabilities or (n,) means.
+
+    A survival target has two columns: the median, and at the end of the frame the restricted mean.
+    """
     index, applies = _rows(schema, X)
-    columns = {}
+    columns, means = {}, {}
     for t, target in enumerate(schema.targets):
         if target.classes:
             codes = np.asarray(values[t])[:, : len(target.classes)].argmax(1)
             labels = _labels(target, np.where(applies[:, t], codes, -1))
             columns[t] = pd.Series(labels, index, object) if labels.dtype == object else labels
+        elif target.follow_up:
+            columns[t], means[f"{target.name}_restricted_mean"] = _units(target, values[t].T, applies[:, t])
         else:
             columns[t] = _units(target, values[t], applies[:, t])
     frame = pd.DataFrame(columns, index)
     frame.columns = schema.target_columns.copy()
-    return frame
+    return frame.assign(**means)
 
 
 def predict_proba(schema: Schema, X: Tabular, probabilities: ByTarget) -> pd.DataFrame:
@@ -56,26 +61,25 @@ def predict_proba(schema: Schema, X: Tabular, probabilities: ByTarget) -> pd.Dat
     return pd.DataFrame(cells.T, index, schema.class_columns.copy(), copy=False)
 
 
-def predict_interval(schema: Schema, X: Tabular, lower: ByTarget, upper: ByTarget) -> pd.DataFrame:
-    """Columns (target, "lower") and (target, "upper") for the real and count targets, from (n,) ends."""
+def predict_interval(schema: Schema, X: Tabular, ends: ByTarget) -> pd.DataFrame:
+    """Columns (target, "lower") and (target, "upper") for the targets without classes, from (2, n) ends."""
     index, applies = _rows(schema, X)
     numeric = {t: target for t, target in enumerate(schema.targets) if not target.classes}
     if not numeric:
         raise InputError("no target is real or a count; use predict_proba")
-    ends = [_units(target, np.stack([lower[t], upper[t]]), applies[:, t]) for t, target in numeric.items()]
-    return bounds_frame([target.name for target in numeric.values()], ends, index)
+    bounds = [_units(target, ends[t], applies[:, t]) for t, target in numeric.items()]
+    return bounds_frame([target.name for target in numeric.values()], bounds, index)
 
 
-def predict_table(
-    schema: Schema, X: Tabular, values: ByTarget, lower: ByTarget, upper: ByTarget
-) -> pd.DataFrame:
+def predict_table(schema: Schema, X: Tabular, values: ByTarget, ends: ByTarget) -> pd.DataFrame:
     """Each target's prediction, followed by its probabilities or else by the ends of its interval."""
     discrete = [bool(target.classes) for target in schema.targets]
     details = [flatten(predict_proba(schema, X, values), "_p_")] if any(discrete) else []
-    details += [] if all(discrete) else [flatten(predict_interval(schema, X, lower, upper))]
+    details += [] if all(discrete) else [flatten(predict_interval(schema, X, ends))]
     owners = [t for t, target in enumerate(schema.targets) for _ in target.classes]
     owners += [t for t, target in enumerate(schema.targets) if not target.classes for _ in range(2)]
-    order = np.argsort([*range(len(discrete)), *owners], kind="stable")
+    timed = [t for t, target in enumerate(schema.targets) if target.follow_up]
+    order = np.argsort([*range(len(discrete)), *timed, *owners], kind="stable")
     return pd.concat([predict(schema, X, values), *details], axis=1).iloc[:, order]
 
 
@@ -92,7 +96,7 @@ def sample(schema: Schema, X: Tabular, draws: Array) -> xarray.Dataset:
     import xarray
 
     index, applies = _rows(schema, X)
-    variables = {}
+    variables: dict[Name, xarray.Variable] = {}
     names = variable_names(schema.target_names, ("draw", "row"))
     for t, (name, target) in enumerate(zip(names, schema.targets, strict=True)):
         if target.classes:
@@ -101,6 +105,10 @@ def sample(schema: Schema, X: Tabular, draws: Array) -> xarray.Dataset:
                 values = np.where(
                     applies[:, t], values.astype(object) if values.dtype == bool else values, np.nan
                 )
+        elif target.follow_up:
+            values, event = target.follow_up.decode(np.where(applies[:, t], draws[..., t], np.nan))
+            event = np.asarray(pd.Series(event.ravel()).infer_objects()).reshape(event.shape)
+            variables[f"{name}_event"] = xarray.Variable(("draw", "row"), event, {"target": target.name})
         else:
             values = _units(target, draws[..., t], applies[:, t])
         variables[name] = xarray.Variable(("draw", "row"), values, {"target": target.name})
@@ -127,7 +135,7 @@ def _rows(schema: Schema, X: Tabular) -> tuple[pd.Index, Array]:
 
 
 def _units(target: Target, values: Array, applies: Array) -> Array:
-    return np.where(applies, np.asarray(values, float) * target.scale + target.centre, np.nan)
+    return np.where(applies, target.decode(values), np.nan)
 
 
 def _classes(target: Target) -> Array:

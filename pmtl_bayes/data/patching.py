@@ -1,7 +1,8 @@
 """Writing values into a copy of the user's table, which keeps its form and its types."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,9 @@ from scipy import sparse
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.names import Name, plain
-from pmtl_bayes.data.sources import Source, is_polars
+from pmtl_bayes.data.sources import Cells, Source, is_polars
 from pmtl_bayes.data.tables import Table
+from pmtl_bayes.inputs import Features, Matrix
 
 
 class Patch(NamedTuple):
@@ -23,7 +25,7 @@ class Patch(NamedTuple):
     place: int  # new columns are added in this order
 
 
-def patched(table: Table, patches: Sequence[Patch]) -> Any:
+def patched(table: Table, patches: Sequence[Patch]) -> Features:
     """The user's table, or dict of tables on their common rows. Where patches overlap, the first holds."""
     columns = {key: _columns(table, key) for key in table.sources}
     for patch in sorted(patches, key=lambda patch: patch.place):
@@ -44,15 +46,15 @@ def patched(table: Table, patches: Sequence[Patch]) -> Any:
     return tables if table.is_dict else tables[None]
 
 
-def _keep_objects(cells: Any, table: Table) -> Any:
+def _keep_objects(cells: Cells, table: Table) -> Cells | pd.Series:
     """Stop pandas from giving a column of objects another type."""
     return pd.Series(cells, table.index, object) if cells.dtype == object else cells
 
 
-def _columns(table: Table, key: Name) -> dict[Name, Any]:
+def _columns(table: Table, key: Name) -> dict[Name, Cells]:
     """A source's columns on the table's rows, as NumPy or pandas arrays."""
     source, order = table.sources[key], table.orders[key]
-    columns: dict[Name, Any] = dict.fromkeys(source.names)
+    columns: dict[Name, Cells] = dict.fromkeys(source.names)
     floats = np.flatnonzero([isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in source.dtypes])
     bulk = floats if source.is_frame else np.arange(len(source.names))
     if len(bulk):
@@ -71,7 +73,7 @@ def _columns(table: Table, key: Name) -> dict[Name, Any]:
     return columns
 
 
-def _write(cells: Any, rows: Array, values: Array) -> Any:
+def _write(cells: Cells, rows: Array, values: Array) -> Cells:
     """A copy of a column with new values in some rows, of the same type if that can hold them."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "f" and values.dtype != object:
         cells = cells.copy()
@@ -88,6 +90,9 @@ def _write(cells: Any, rows: Array, values: Array) -> Any:
         values = np.round(values.astype(float)).astype(bool if kind == "b" else np.int64)
     merged = np.array(cells, object)
     merged[rows] = values
+    if kind == "O" and values.dtype.kind == "f":  # numbers as text, among which there were bounds
+        with suppress(ValueError, TypeError):
+            return pd.to_numeric(pd.Series(merged)).to_numpy(float)
     if cells.dtype == object:
         return merged
     if kind not in "biuf" or values.dtype != object:
@@ -98,7 +103,7 @@ def _write(cells: Any, rows: Array, values: Array) -> Any:
     return pd.Series(merged).infer_objects().array
 
 
-def _like(source: Source, frame: pd.DataFrame) -> Any:
+def _like(source: Source, frame: pd.DataFrame) -> Matrix:
     """A frame in the form that a source came in."""
     original = source.original
     if is_polars(original):
@@ -119,7 +124,7 @@ def _like(source: Source, frame: pd.DataFrame) -> Any:
     return frame if source.named else frame.to_numpy().reshape(len(frame), *np.shape(original)[1:])
 
 
-def _as_polars(frame: pd.DataFrame, original: Any) -> Any:
+def _as_polars(frame: pd.DataFrame, original: Matrix) -> Matrix:
     """A Polars frame with the original's types, where those can hold the new values."""
     result = type(original)(frame)
     for name, dtype in original.schema.items():

@@ -19,12 +19,7 @@ def headcounts(codes: Array, size: int, people: Array | None) -> Array:
     known = codes >= 0
     if people is None:
         return np.bincount(codes[known], minlength=size)
-    return np.bincount(np.unique(people[known] * size + codes[known]) % size, minlength=size)
-
-
-def enough(marked: Array, people: Array | None) -> bool:
-    """Whether the rows that a mask marks are those of enough people."""
-    return bool(headcounts(marked.astype(int) - 1, 1, people)[0] >= FEWEST_PEOPLE)
+    return np.bincount(np.unique(people[known].astype(np.int64) * size + codes[known]) % size, minlength=size)
 
 
 def tails(cells: Array, people: Array | None) -> Array:
@@ -45,10 +40,31 @@ def tails(cells: Array, people: Array | None) -> Array:
     return ends
 
 
-def range_end(tail: Array) -> tuple[Array, Array]:
-    """Where each column's range ends, given one of its `tails`, and whether enough people have that value.
+def range_end(tail: Array) -> Array:
+    """Where each column's range ends, given one of its `tails`. It is NaN if too few people have the column.
 
     It is the value of the fifth person if five share it, and otherwise the mean of the first five.
     """
     shared = (tail[:FEWEST_PEOPLE] == tail[FEWEST_PEOPLE - 1 :]).any(0)
-    return np.where(shared, tail[FEWEST_PEOPLE - 1], tail[:FEWEST_PEOPLE].mean(0)), shared
+    return np.where(shared, tail[FEWEST_PEOPLE - 1], tail[:FEWEST_PEOPLE].mean(0))
+
+
+def order_means(ordered: Array, at: Array, count: Array | int) -> Array:
+    """For each sorted row of `count` values, the mean of those nearest to position `at`: a private quantile."""
+    first = np.clip(at - FEWEST_PEOPLE // 2, 0, np.maximum(count - FEWEST_PEOPLE, 0))
+    window = np.minimum(first[..., None] + np.arange(FEWEST_PEOPLE), np.asarray(count)[..., None] - 1)
+    values = np.take_along_axis(ordered, window, -1)
+    return np.where(values[..., 0] == values[..., -1], values[..., 0], values.mean(-1, dtype=float))
+
+
+def quantiles(values: Array, levels: Array | tuple[float, ...]) -> Array:
+    """Distinct quantiles of some values, none of which is one person's."""
+    at = (np.asarray(levels) * (len(values) - 1)).astype(int)
+    return np.unique(order_means(np.sort(values)[None], at, len(values)))
+
+
+def standing_out(outputs: Array, groups: Array | None) -> Array:
+    """Whether enough people differ from the rest in each column. If not, its weights would draw those few."""
+    ends = [tails(outputs[:, k : k + 64], as_people(groups)) for k in range(0, outputs.shape[1], 64)]
+    low, high = np.concatenate(ends, -1)[:, FEWEST_PEOPLE - 1]
+    return low < high

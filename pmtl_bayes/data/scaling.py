@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from pmtl_bayes.arrays import Array, Record
+from pmtl_bayes.data.privacy import order_means, range_end, tails
 from pmtl_bayes.data.support import Support
 
 CLIP = 6.0
@@ -31,8 +32,14 @@ class Scaling(Record, tag="scaling"):
     scale: Array
 
     @classmethod
-    def learn(cls, cells: Array, low: Array, high: Array, kinds: Array, shuffled: Array) -> Scaling:
-        """Fit to (n, d) cells with known extremes, from the first rows in the order `shuffled`."""
+    def learn(cls, cells: Array, kinds: Array, shuffled: Array, people: Array | None) -> Scaling:
+        """Fit to (n, d) cells, from the first rows in the order `shuffled`.
+
+        A column that too few people have is empty, and one in which too few stand out is constant.
+        """
+        low, high = np.empty((2, cells.shape[1]))
+        for part in chunks(cells.shape[1], len(cells), least=8):
+            low[part], high[part] = map(range_end, tails(cells[:, part], people))
         size = max(SAMPLE_ROWS, SAMPLE_CELLS // max(1, cells.shape[1]))
         rows = shuffled[~np.isnan(cells).all(1)[shuffled]]
         sampled = np.sort(rows[:size]) if len(rows) else shuffled[:1]
@@ -65,6 +72,12 @@ class Scaling(Record, tag="scaling"):
         bent = np.flatnonzero(self.bend)
         x[:, bent] = self.origin[bent] + self.bend[bent] * np.sinh(x[:, bent].clip(-300, 300))
         return x
+
+    def wild(self, cells: Array, encoded: Array) -> Array:
+        """Which cells lie far outside the training range, and far in its tails. No other row has a say."""
+        low, high = self.support.low, self.support.high
+        far = np.maximum(low - cells, cells - high) > (high - low) / 2
+        return far & (np.abs(encoded) >= CLIP)
 
     def mean(self, mean: Array, sd: Array) -> Array:
         """The mean in original units of a Gaussian in encoded ones, by quadrature where the map bends."""
@@ -99,45 +112,41 @@ def _statistics(sample: Array, low: Array, high: Array) -> Array:
     gaps = np.isnan(x)
     count = np.maximum(x.shape[1] - gaps.sum(1), 1)
     weights = ~gaps / count[:, None]
-    each = np.arange(len(x))
     np.copyto(x, x[:, :1].copy(), where=gaps)
 
     def average(values: Array) -> Array:
         return np.einsum("ij,ij->i", values, weights)
 
     tail = np.where(count >= 8, np.maximum(1, (TAIL * count).astype(int)), 0)
-    floor, ceiling = x[each, tail], x[each, count - 1 - tail]
-    rare = floor == ceiling  # the tails are all that varies, so none of it is wild
+    floor, ceiling = order_means(x, tail, count), order_means(x, count - 1 - tail, count)
+    rare = floor >= ceiling  # the tails are all that varies, so none of it is wild
     floor, ceiling = np.where(rare, low, floor), np.where(rare, high, ceiling)
     span = np.where(ceiling > floor, ceiling - floor, 1.0)
     under, over = floor - WILD * span, ceiling + WILD * span
-    for j in np.flatnonzero((low < under) | (high > over)):
+    for j in np.flatnonzero((x.min(1) < under) | (x.max(1) > over)):
         x[j, x[j] < under[j]], x[j, x[j] > over[j]] = floor[j], ceiling[j]
-    low, high = np.where(low < under, x.min(1), low), np.where(high > over, x.max(1), high)
+    low, high = np.where(low < under, floor, low), np.where(high > over, ceiling, high)
     two = ((x == low[:, None]) | (x == high[:, None])).all(1) & (low < high)
-    whole = (x == np.round(x)).all(1) & (low == np.round(low)) & (high == np.round(high))
+    whole = ((sample == np.round(sample)) | gaps).all(1) & ~np.isnan(low)
 
     unit = (x - floor[:, None]) / span[:, None]  # free of the column's offset and scale
     inner = unit.clip(0, 1)
     inner -= average(inner)[:, None]
     squares = inner * inner
     skewed = average(squares * inner) > SKEWED * average(squares) ** 1.5
-    bent = skewed & (low >= 0) & ~two
+    bent = skewed & (low >= 0) & (low < high) & ~two
     bend = np.zeros(len(x))
     if bent.any():  # the map turns logarithmic at the lower quartile of the values above the floor
         at_floor = ((sample[bent] <= floor[bent, None]) & ~gaps[bent]).sum(1)
-        bend[bent] = sample[bent, at_floor + (count[bent] - at_floor) // 4] - floor[bent]
+        quartile = order_means(sample[bent], at_floor + (count[bent] - at_floor) // 4, count[bent])
+        bend[bent] = np.maximum(quartile - floor[bent], 1e-9 * span[bent])
         unit[bent] = np.arcsinh(unit[bent] * (span[bent] / bend[bent])[:, None])
     mean = average(unit)
     unit -= mean[:, None]
     sd = np.sqrt(average(unit * unit))
-    centre = np.where(bent, mean, floor + span * mean)
+    centre = np.where(low < high, np.where(bent, mean, floor + span * mean), low)
     scale = np.where(two, (high - low) / 2, np.where(bent, sd, span * sd))
     scale = np.where((low < high) & (scale > 0), scale, np.inf)
     rate = np.where(two, (centre - low) / (2 * scale), np.nan)
-
-    # An extreme is some row's own value, so the range that is kept is rounded inwards.
-    step = np.exp2(np.floor(np.log2(span)) - 12)
-    exact = two | whole | (low == high)
-    low, high = np.where(exact, low, np.ceil(low / step) * step), np.where(exact, high, high // step * step)
+    low, high = np.where(whole, np.round(low), low), np.where(whole, np.round(high), high)
     return np.array([low, high, whole, rate, np.where(bent, floor, 0), bend, centre, scale])

@@ -5,15 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import numpy as np
 import pandas as pd
 
 from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.data import completion
-from pmtl_bayes.data.cells import Codes, read_levels
+from pmtl_bayes.data.categories import Category
+from pmtl_bayes.data.cells import Codes, positions_in, read_dense, read_levels
 from pmtl_bayes.data.conditions import Condition, read_conditions
+from pmtl_bayes.data.follow_up import declared_columns, is_survival
 from pmtl_bayes.data.ids import require_unique
 from pmtl_bayes.data.layout import Layout, choose_columns
 from pmtl_bayes.data.limits import MAX_TARGETS, check_limit
@@ -36,6 +38,7 @@ from pmtl_bayes.data.targets import Target
 from pmtl_bayes.data.views import Remarks, View
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.inputs import Column, Features, Labels
+from pmtl_bayes.models.families import survival
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Schema(Record, tag="schema"):
     targets: tuple[Target, ...]
     missing_codes: dict[Name, tuple[Label, ...]]
     conditions: dict[Name, tuple[Condition, ...]]
+    site: Name = None  # the column that names each row's site
+    sites: tuple[Label, ...] = ()
 
     @classmethod
     def learn(
@@ -63,15 +68,17 @@ class Schema(Record, tag="schema"):
         missing_codes: object = None,
         applies: object = None,
         groups: Column = None,
+        site: Name = None,
+        weight: Column = None,
     ) -> Schema:
-        """Learn from training data. If `groups` names a column of X, patterns and defaults leave it out."""
+        """Learn from training data. Patterns and defaults leave out the columns `groups`, `site` and `weight`."""
         table = as_table(X)
         require_unique(table.index, "X")
         table = replace(table, people=as_people(cls.groups(table, groups)))
         labels, specs = _choose_targets(table, y, targets)
-        columns = choose_columns(table, views, [groups] if _is_name(groups) else [])
+        columns = choose_columns(table, views, [name for name in (groups, site, weight) if _is_name(name)])
         features = dict.fromkeys(table.names[j] for chosen in columns.values() for j in chosen)
-        for name in specs:
+        for name in label_columns(specs):
             if isinstance(name, str) and name in features:
                 view = next(v for v, chosen in columns.items() if name in [table.names[j] for j in chosen])
                 raise InputError(f"target {show(name)} is also a feature, in view {show(view)}; leave it out")
@@ -91,11 +98,13 @@ class Schema(Record, tag="schema"):
                 for name in sorted(columns, key=natural)
             ),
             tuple(
-                Target.learn(name, spec, labels, labels.find(name), applicable[:, t], missing)
+                Target.learn(name, spec, labels, applicable[:, t], missing)
                 for t, (name, spec) in enumerate(specs.items())
             ),
             missing,
             conditions,
+            site,
+            () if site is None else _sites(table, site, missing),
         )
 
     @cached_property
@@ -116,14 +125,15 @@ class Schema(Record, tag="schema"):
         return tuple(target.head for target in self.targets)
 
     @cached_property
-    def centres(self) -> Array:
-        """(T,) what is subtracted from each target: 0 unless it is real."""
-        return np.array([target.centre for target in self.targets])
+    def label_columns(self) -> tuple[Name, ...]:
+        """The columns of y that the targets are read from."""
+        return tuple(dict.fromkeys(column for target in self.targets for column in target.columns))
 
-    @cached_property
-    def scales(self) -> Array:
-        """(T,) what each target is divided by: 1 unless it is real."""
-        return np.array([target.scale for target in self.targets])
+    def log_jacobian(self, labels: Array) -> Array:
+        """(n, T): what turns the log densities of encoded labels into those of the user's."""
+        return np.column_stack(
+            [target.log_jacobian(y) for target, y in zip(self.targets, labels.T, strict=True)]
+        )
 
     @cached_property
     def target_columns(self) -> pd.Index:
@@ -169,32 +179,58 @@ class Schema(Record, tag="schema"):
         pairs = zip(self.views, columns, strict=True)
         encoded = [view.encode(table, positions, self.missing_codes, remarks) for view, positions in pairs]
         remarks.warn()
-        return Rows(tuple(block for block, _ in encoded), np.stack([present for _, present in encoded], 1))
+        blocks, present = zip(*encoded, strict=True)
+        if self.site is None:
+            return Rows(blocks, np.stack(present, 1))
+        codes, values = read_levels(table, table.find(self.site), self.missing_codes)
+        return Rows(blocks, np.stack(present, 1), positions_in(values, self.sites)[codes])
 
     def labels(self, X: Tabular, y: Labels) -> Array:
         """(n, T) labels on X's rows, NaN where unknown or not applicable, or where y lacks a target.
 
-        With a warning, a class unseen in training counts as unknown, and a count above its cap as the cap.
+        With a warning, a class unseen in training counts as unknown, and an impossible number as its limit.
         """
         table = as_table(X)
-        given = _label_table(table, y, self.target_names)
+        given = _label_table(table, y, self.label_columns)
         applies = self.applicable(table)[1]
         labels = np.full((len(self.targets), len(table)), np.nan)
         impossible = []
         for t, target in enumerate(self.targets):
-            if (j := given.find(target.name)) >= 0:
-                labels[t], odd = target.encode(given, j, self.missing_codes)
+            absent = [name for name in target.columns[:2] if given.find(name) < 0]
+            if not absent:
+                labels[t], odd = target.encode(given, self.missing_codes)
                 if (odd := odd & applies[:, t]).any():
-                    impossible.append(given.cell(odd.argmax(), j))
-            elif strangers := [name for name in given.names if name not in self.target_names]:
-                raise InputError(f"y lacks the target {show(target.name)}{hint(target.name, strangers)}")
+                    impossible.append(given.cell(odd.argmax(), given.find(target.name)))
+            elif (strangers := [name for name in given.names if name not in self.label_columns]) or len(
+                absent
+            ) < len(target.columns[:2]):
+                raise InputError(f"y lacks the target {show(absent[0])}{hint(absent[0], strangers)}")
         if impossible:
             warn(
-                "classes unseen in training count as unknown, and counts above their cap as the cap: "
+                "classes unseen in training count as unknown, and numbers past a cap or below 0 as that limit: "
                 f"see {'; '.join(impossible[:5])}"
             )
         labels[~applies.T] = np.nan
         return labels.T
+
+    def given_numbers(self, X: Tabular, y: Labels, labels: Array) -> dict[Name, Array]:
+        """The real targets' and the events' own values in y, wherever the encoded `labels` have them."""
+        given, numbers = (
+            _label_table(as_table(X), pd.DataFrame(y) if isinstance(y, dict) else y, self.label_columns),
+            {},
+        )
+        for target, encoded in zip(self.targets, labels.T, strict=True):
+            exact = (
+                survival.unpack(encoded)[1] > 0
+                if target.follow_up
+                else ~np.isnan(encoded) & (target.kind == "real")
+            )
+            if exact.any():
+                values = read_dense(given, np.array([given.find(target.columns[0])]), self.missing_codes)[
+                    :, 0
+                ]
+                numbers[target.name] = np.where(exact, values, np.nan)
+        return numbers
 
     @staticmethod
     def groups(X: Tabular, groups: Column) -> Array | None:
@@ -236,9 +272,9 @@ class Schema(Record, tag="schema"):
         """Central intervals for the numeric columns, as columns (name, "lower") and (name, "upper")."""
         return completion.interval(self._gaps(X), mean, sd, prob)
 
-    def decode(self, X: Tabular, blocks: Sequence[Array]) -> Features:
+    def decode(self, X: Tabular, blocks: Sequence[Array], rng: np.random.Generator) -> Features:
         """X with its gaps filled by possible values, from one joint draw of every view's block."""
-        return completion.decode(self._gaps(X), blocks)
+        return completion.decode(self._gaps(X), blocks, rng)
 
     def _gaps(self, X: Tabular) -> list[completion.Gaps]:
         table, columns = self.match(X)
@@ -248,6 +284,20 @@ class Schema(Record, tag="schema"):
             completion.Gaps(table, view, positions, rows, self.missing_codes)
             for view, positions, rows in parts
         ]
+
+
+def _sites(table: Table, site: Name, missing: Codes) -> tuple[Label, ...]:
+    if not _is_name(site) or table.find(site) < 0:
+        raise InputError(f"site must name a column of X, not {show(site)}{hint(site, table.names)}")
+    return Category.learn(site, *read_levels(table, table.find(site), missing), table.people).levels
+
+
+def label_columns(specs: Mapping) -> list:
+    return [
+        column
+        for name, spec in specs.items()
+        for column in (declared_columns(name, cast(Mapping, spec)) if is_survival(spec) else [name])
+    ]
 
 
 def _is_name(groups: Column) -> TypeGuard[Name]:
@@ -285,6 +335,18 @@ def _label_table(table: Table, y: Labels, names: Sequence[Name] | None) -> Table
     return labels.renamed({None: names})
 
 
+def implied_targets(y: Labels, targets: object) -> object:
+    """scikit-survival's structured array of an event and a time is one survival target."""
+    fields = y.dtype.names if isinstance(y, np.ndarray) else None
+    if (
+        fields
+        and (targets is None or targets == "survival")
+        and [y.dtype[name].kind for name in fields] == ["b", "f"]
+    ):
+        return {"survival": {"event": fields[0], "time": fields[1]}}
+    return targets
+
+
 def _choose_targets(table: Table, y: Labels, targets: object) -> tuple[Table, dict[Name, object]]:
     """The labels, and what is declared for each target. One kind alone stands for every column of y."""
     if targets is None or isinstance(targets, str):
@@ -294,12 +356,12 @@ def _choose_targets(table: Table, y: Labels, targets: object) -> tuple[Table, di
         targets = as_mapping(targets, "targets", '{"diabetes": "binary"}')
         if not targets:
             raise InputError("targets is empty: name at least one, or pass None to use every column of y")
-        labels = _label_table(table, y, None if list(targets) == ["*"] else list(targets))
+        labels = _label_table(table, y, None if list(targets) == ["*"] else label_columns(targets))
         known = labels.sources[None].positions
         specs = {
             name: targets.get(name, spec)
             for pattern, spec in targets.items()
-            for name in expand([pattern], known, "targets", "y")
+            for name in ([pattern] if is_survival(spec) else expand([pattern], known, "targets", "y"))
         }
     check_limit(len(specs), MAX_TARGETS, "targets")
     return labels, specs

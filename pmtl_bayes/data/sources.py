@@ -3,15 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Block
-from pmtl_bayes.data.names import Name, plain, show
+from pmtl_bayes.data.limits import MAX_COLUMNS, check_limit
+from pmtl_bayes.data.names import Label, Name, plain, show
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.inputs import Matrix
 
 type Dtype = np.dtype | pd.api.extensions.ExtensionDtype
 type Cells = Array | pd.api.extensions.ExtensionArray  # one column
@@ -23,8 +24,8 @@ FEW_CELLS = 2_000  # up to which one conversion of a frame is quicker than takin
 class Source:
     """A DataFrame or a numeric matrix. `ids` is None, and `named` False, where there are only positions."""
 
-    original: Any
-    data: Any
+    original: Matrix
+    data: Matrix
     names: list[Name]
     named: bool
     ids: pd.Index | None
@@ -41,7 +42,7 @@ class Source:
         return {name: j for j, name in enumerate(self.names)}
 
     @cached_property
-    def dtypes(self) -> list[Any]:
+    def dtypes(self) -> list[Dtype]:
         return self.data.dtypes.tolist() if self.is_frame else [self.data.dtype] * len(self.names)
 
     @cached_property
@@ -75,7 +76,7 @@ class Source:
             matrix = matrix[:, chosen[0] : chosen[-1] + 1]
         return matrix.astype(np.result_type(np.float32, matrix.dtype), copy=False)
 
-    def cells(self, j: int) -> Any:
+    def cells(self, j: int) -> Cells:
         """One column, in its own type."""
         if self.is_frame:
             return self.data[self.data.columns[j]].array
@@ -85,7 +86,7 @@ class Source:
     def _objects(self) -> Array:
         return self.data.to_numpy(object)
 
-    def levels(self, j: int) -> tuple[Array, list[Any]]:
+    def levels(self, j: int) -> tuple[Array, list[Label]]:
         """One column as codes, with -1 for missing, and the distinct values that they stand for."""
         if self.numeric[j] and len(self) > 1 and (flags := self._flags(j)) is not None:
             return flags
@@ -97,9 +98,10 @@ class Source:
         except TypeError, NotImplementedError:
             name = show(self.names[j])
             raise InputError(f"column {name} holds lists or the like, not single values") from None
-        return codes, [plain(value) for value in values.tolist()]
+        merged, labels = pd.factorize(np.array([plain(value) for value in values.tolist()], object))
+        return np.append(merged, -1)[codes], labels.tolist()
 
-    def _flags(self, j: int) -> tuple[Array, list[Any]] | None:
+    def _flags(self, j: int) -> tuple[Array, list[Label]] | None:
         """The levels of a column of both zeros and ones, without pandas: there may be thousands of them."""
         matrix, places = self._matrix
         if not isinstance(matrix, np.ndarray):
@@ -112,20 +114,26 @@ class Source:
         return ones.astype(np.intp) - gaps, [number(0), number(1)]
 
 
-def is_polars(data: Any) -> bool:
+def is_polars(data: Matrix) -> bool:
     return type(data).__module__.startswith("polars.")
 
 
-def as_source(original: Any, what: str, *, column: bool = False) -> Source:
+def as_source(original: Matrix, what: str, *, column: bool = False) -> Source:
     """Read a table of any supported kind. With `column`, a 1-d array is one column."""
     data = _from_polars(original) if is_polars(original) else original
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        if data.ndim != 1 or any(data.dtype[name].shape for name in data.dtype.names):
+            raise InputError(f"{what} is a structured array, so it must be 1-d, with one value in each field")
+        data = pd.DataFrame(data)
+    if len(getattr(data, "shape", ())) == 2:
+        check_limit(data.shape[1], MAX_COLUMNS, f"columns in {what}")
     if hasattr(data, "obs_names") and hasattr(data, "var_names"):  # AnnData
         source = Source(original, _matrix(data.X, what, False), list(data.var_names), True, data.obs_names)
     elif isinstance(data, pd.DataFrame) or (column and isinstance(data, pd.Series)):
         named = data.ndim == 2 or data.name not in (None, "")
         frame = data if data.ndim == 2 else data.to_frame()
         names = frame.columns.tolist() if named else [0]
-        ids = None if is_polars(original) else frame.index
+        ids = frame.index if data is original else None
         source = Source(original, frame, names, named, ids)
         if names and all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in source.dtypes):
             source = replace(source, data=sparse.csr_array(frame.sparse.to_coo()))
@@ -144,7 +152,7 @@ def as_source(original: Any, what: str, *, column: bool = False) -> Source:
     return source
 
 
-def _from_polars(data: Any) -> pd.DataFrame | pd.Series:
+def _from_polars(data: Matrix) -> pd.DataFrame | pd.Series:
     """Polars as pandas, where integers and booleans with nulls stay what they are."""
     if not hasattr(data, "to_pandas"):
         raise InputError(f"a Polars {type(data).__name__} cannot be read: collect it into a DataFrame first")
@@ -155,7 +163,7 @@ def _from_polars(data: Any) -> pd.DataFrame | pd.Series:
     return data.to_pandas().astype({name: dtype for name, dtype in wanted.items() if dtype})
 
 
-def _matrix(data: Any, what: str, column: bool) -> Any:
+def _matrix(data: Matrix, what: str, column: bool) -> Matrix:
     """A numeric matrix, or a DataFrame if the array holds anything but numbers."""
     if np.ma.isMaskedArray(data):
         data = data.astype(float).filled(np.nan)

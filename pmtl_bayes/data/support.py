@@ -47,17 +47,8 @@ class Support(Record, tag="support"):
             self.two_valued, np.where(above, self.high, self.low), self.nearest(values, self.whole)
         )
 
-    def strays(self, cells: Array, low: Array, high: Array) -> list[int]:
-        """The columns whose new cells, from `low` to `high`, look like another unit or a mistake."""
-        span = self.high - self.low
-        (suspects,) = ((np.maximum(self.low - low, high - self.high) > span / 1000) & (span > 0)).nonzero()
-        if not len(suspects):
-            return []
-        cells = cells[:: max(1, len(cells) // 500)][:, suspects]
-        floor, ceiling, span = self.low[suspects], self.high[suspects], span[suspects]
-        excess = np.maximum(floor - cells, cells - ceiling) / span
-        half = (~np.isnan(cells)).sum(0) / 2
-        shifted = (excess > 1e-3).sum(0) > np.maximum(half, 8)
-        far = (excess > 0.5).sum(0) > half
-        wild = np.maximum(floor - low[suspects], high[suspects] - ceiling) > 20 * span
-        return suspects[shifted | far | wild].tolist()
+    def shifted(self, cells: Array) -> Array:
+        """The columns most of whose new cells lie outside the training range, as if in another unit."""
+        cells, span = cells[:: max(1, len(cells) // 500)], self.high - self.low
+        outside = (np.maximum(self.low - cells, cells - self.high) > span / 20).sum(0)
+        return (outside > np.maximum((~np.isnan(cells)).sum(0) / 2, 8)) & (span > 0)

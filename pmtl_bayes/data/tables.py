@@ -117,6 +117,16 @@ class Table:
         order = self.orders[self.keys[j]]
         return np.zeros(len(self), bool) if order is None else order < 0
 
+    def take(self, positions: Array) -> Table:
+        """A copy of some rows."""
+        sources, orders = {}, {}
+        for key, source in self.sources.items():
+            rows = positions if (order := self.orders[key]) is None else order[positions]
+            data = (source.data.iloc if source.is_frame else source.data)[rows[rows >= 0]]
+            sources[key] = replace(source, original=data, data=data, ids=None)
+            orders[key] = None if (rows >= 0).all() else np.where(rows >= 0, (rows >= 0).cumsum() - 1, -1)
+        return Table(sources, orders, self.index[positions], has_ids=True)
+
     def renamed(self, names: Mapping[Name, Sequence[Name]]) -> Table:
         """The same table, with new column names for some sources."""
         changed = {key: replace(self.sources[key], names=list(new)) for key, new in names.items()}
@@ -124,6 +134,8 @@ class Table:
 
     def beside(self, other: Labels | Column, what: str) -> Table:
         """Labels or groups on this table's rows: by index if both have one, and otherwise by position."""
+        if isinstance(other, Table):  # it has been put beside these rows before
+            return replace(other, people=self.people)
         source = as_source(other, what, column=True)
         if source.ids is None and any(order is not None for order in self.orders.values()):
             raise InputError(f"the tables of X have different rows, so {what} needs an index of ids too")
@@ -138,8 +150,9 @@ def as_table(X: Tabular) -> Table:
     """
     if isinstance(X, Table):
         return X
+    listed = None
     if hasattr(X, "obs_names") and hasattr(X, "mod"):  # MuData
-        X = dict(X.mod)
+        listed, X = X.obs_names, dict(X.mod)
     sources: dict[Name, Source]
     if isinstance(X, Mapping):
         given = {key: part for key, part in X.items() if part is not None}
@@ -147,6 +160,7 @@ def as_table(X: Tabular) -> Table:
         if None in sources or not any(len(source) for source in sources.values()):
             raise InputError("a dict X needs at least one table with rows, and a name for each table")
         ids = join(sources)
+        ids = ids if listed is None else listed
     else:
         sources = {None: as_source(X, "X")}
         ids = sources[None].ids

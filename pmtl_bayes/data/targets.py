@@ -1,7 +1,7 @@
 """Targets: their kinds and classes, and their labels as numbers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast, get_args
 
@@ -11,19 +11,24 @@ import pandas as pd
 from pmtl_bayes.arrays import Array, Head, Kind, Record
 from pmtl_bayes.data.categories import in_order
 from pmtl_bayes.data.cells import NO_INFINITY, Codes, positions_in, read_dense, read_levels, refuse_cells
+from pmtl_bayes.data.follow_up import FollowUp, is_survival
 from pmtl_bayes.data.limits import MAX_CLASSES, check_limit
 from pmtl_bayes.data.names import Label, Name, as_list, hint, listing, plain, show
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE, quantiles
 from pmtl_bayes.data.sources import Cells, Dtype
 from pmtl_bayes.data.tables import Table
 from pmtl_bayes.errors import InputError
 
 KINDS = get_args(Kind.__value__)
+SIGN_LABELS = 30  # that it takes to show that a target is never negative
+LOG_GAIN = 0.1  # in nats a label, by which a log-normal must beat a normal
+WIDE_COUNT = 1.4  # the sd of log(1 + y) past which experts work on that scale
 PAIRS = (("no", "yes"), ("n", "y"), ("false", "true"), ("negative", "positive"), ("0", "1"))
 
 
 @dataclass(frozen=True)
 class Target(Record, tag="target"):
-    """One target. A real one is modelled as (y - centre) / scale."""
+    """One target. A real one is modelled as (g - centre) / scale, where g is y or log(y + offset)."""
 
     name: Name
     kind: Kind
@@ -32,11 +37,36 @@ class Target(Record, tag="target"):
     centre: float = 0.0
     scale: float = 1.0
     cap: float = float("inf")
+    floor: float = -float("inf")  # see `Head`, for this and the next
+    log_scale: float = 0.0
+    offset: float | None = None
+    follow_up: FollowUp | None = None  # of a survival target
 
     @property
     def head(self) -> Head:
         """A model is always given two classes at least, even if only one has a name."""
-        return Head(self.kind, max(2, len(self.classes)) if self.classes else 0, self.cap)
+        if self.follow_up:
+            return Head(self.kind, knots=self.follow_up.knots, hazards=self.follow_up.hazards)
+        classes = max(2, len(self.classes)) if self.classes else 0
+        return Head(self.kind, classes, self.cap, self.floor, self.log_scale)
+
+    @property
+    def columns(self) -> tuple[Name, ...]:
+        """Of y."""
+        return self.follow_up.columns if self.follow_up else (self.name,)
+
+    def decode(self, values: Array) -> Array:
+        """Numbers on the model's scale, in the user's units."""
+        units = np.asarray(values, float) * self.scale + self.centre
+        units = units if self.offset is None else np.exp(units) - self.offset
+        return np.where(values <= self.floor, 0, units)
+
+    def log_jacobian(self, labels: Array) -> Array:
+        """What turns the log density of some encoded labels into that of the user's."""
+        if self.follow_up:
+            return self.follow_up.log_jacobian(labels)
+        slope = -np.log(self.scale) - (0 if self.offset is None else labels * self.scale + self.centre)
+        return np.where(labels > self.floor, slope, 0)
 
     @cached_property
     def typed_classes(self) -> Cells:
@@ -48,9 +78,11 @@ class Target(Record, tag="target"):
         return np.array(classes, dtype) if isinstance(dtype, np.dtype) else pd.array(classes, dtype)
 
     @classmethod
-    def learn(cls, name: Name, spec: object, y: Table, j: int, applies: Array, missing: Codes) -> Target:
-        """Fit to the rows of column `j` that the target applies to, given what the user declared."""
-        kind, order, cap = _declared(name, spec)
+    def learn(cls, name: Name, spec: object, y: Table, applies: Array, missing: Codes) -> Target:
+        """Fit to the rows that the target applies to, given what the user declared."""
+        if isinstance(spec, Mapping) and is_survival(spec):
+            return cls(name, "survival", follow_up=FollowUp.learn(name, spec, y, applies, missing))
+        (kind, order, cap), j = _declared(name, spec), y.find(name)
         if kind not in ("real", "count"):
             codes, values = read_levels(y, j, missing)
             used = range(len(values)) if applies.all() else np.setdiff1d(codes[applies], -1)
@@ -69,21 +101,53 @@ class Target(Record, tag="target"):
         known = np.sort(cells[~np.isnan(cells)])  # so that not even rounding depends on the order of rows
         _require_labels(name, len(known))
         if kind == "real":
-            spread = float(known.std()) if known.min() < known.max() else 1.0
-            return cls(name, "real", centre=float(known.mean()), scale=spread)
+            return _real(name, known)
         if cap is not None:
             refuse_cells(y, j, cells, cells > cap, f"that is above the cap of {cap:g}")
-        return cls(name, "count", cap=_evident_cap(known) if cap is None else float(cap))
+        cap, spread = _evident_cap(known) if cap is None else float(cap), np.log1p(known).std()
+        return cls(name, "count", cap=cap, log_scale=_rounded(spread) if spread > WIDE_COUNT else 0.0)
 
-    def encode(self, y: Table, j: int, missing: Codes) -> tuple[Array, Array]:
+    def encode(self, y: Table, missing: Codes) -> tuple[Array, Array]:
         """The labels as numbers, and the rows whose label the model gives no probability."""
+        if self.follow_up:
+            return self.follow_up.encode(y, missing), np.zeros(len(y), bool)
+        j = y.find(self.name)
         if self.classes:
             codes, values = read_levels(y, j, missing)
             positions = positions_in(values, self.classes)
             labels = np.where(positions < 0, np.nan, positions)[codes]
             return labels, np.isnan(labels) & (codes >= 0)
         cells = _numbers(y, j, missing, self.kind)
-        return (np.minimum(cells, self.cap) - self.centre) / self.scale, cells > self.cap
+        least = 0 if self.floor > -np.inf or self.offset is not None else -np.inf
+        values = cells.clip(least, self.cap)
+        labels = (
+            (values if self.offset is None else np.log(values + self.offset)) - self.centre
+        ) / self.scale
+        labels = np.where((values == 0) & (self.floor > -np.inf), self.floor, labels)
+        return labels, (cells > self.cap) | (cells < least)
+
+
+def _rounded(scale: float) -> float:
+    """To a quarter of a doubling, so that fits on like data share their compiled code."""
+    return float(2 ** (round(4 * np.log2(scale)) / 4))
+
+
+def _real(name: Name, labels: Array) -> Target:
+    """A target that is never negative gets a floor, and a logarithm if that makes it much more nearly normal."""
+    if labels.min() == labels.max():
+        return Target(name, "real", centre=float(labels[0]))
+    target = Target(name, "real", centre=float(labels.mean()), scale=float(labels.std()))
+    if labels.min() < 0 or len(labels) < SIGN_LABELS or (labels > 0).sum() < FEWEST_PEOPLE:
+        return target
+    offset = float(quantiles(labels[labels > 0], (0.1,))[0]) * (1 if labels.min() == 0 else 0.01)
+    logs, zero = np.log(labels + offset), 0.0
+    if np.log(labels.std() / logs.std()) - logs.mean() > LOG_GAIN:
+        scale, zero = _rounded(logs.std()), np.log(offset)
+        target = replace(target, centre=float(logs.mean()), scale=scale, log_scale=scale, offset=offset)
+    floor = round(4 * (zero - target.centre) / target.scale) / 4
+    if floor < -8 and target.offset is None:
+        return target
+    return replace(target, floor=floor, centre=float(zero - floor * target.scale))
 
 
 def _require_labels(name: Name, count: int) -> None:
@@ -92,7 +156,7 @@ def _require_labels(name: Name, count: int) -> None:
 
 
 def declared_kind(name: Name, spec: object) -> Kind | None:
-    return _declared(name, spec)[0]
+    return "survival" if is_survival(spec) else _declared(name, spec)[0]
 
 
 def _declared(name: Name, spec: object) -> tuple[Kind | None, tuple[Label, ...] | None, float | None]:
@@ -110,6 +174,10 @@ def _declared(name: Name, spec: object) -> tuple[Kind | None, tuple[Label, ...] 
     if kind is not None and kind not in KINDS:
         raise InputError(
             f"{owner} has the kind {show(kind)}, which is not one of {listing(KINDS)}{hint(kind, KINDS)}"
+        )
+    if kind == "survival":
+        raise InputError(
+            f'{owner} needs its columns, as in {{"kind": "survival", "time": "days", "event": "died"}}'
         )
     if cap is not None and (
         kind != "count" or isinstance(plain(cap), str) or not cap >= 1 or cap != np.floor(cap)

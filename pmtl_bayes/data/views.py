@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,16 +15,18 @@ from pmtl_bayes.data.categories import Category
 from pmtl_bayes.data.cells import (
     Codes,
     as_number,
-    extremes,
     positions_in,
     read_dense,
     read_levels,
     read_numbers,
+    refuse_infinity,
 )
 from pmtl_bayes.data.counts import Counts
+from pmtl_bayes.data.dummies import exclusive_sets
 from pmtl_bayes.data.limits import MAX_CELLS, check_limit
-from pmtl_bayes.data.names import Name, abridge, listing, natural, show, warn
+from pmtl_bayes.data.names import Label, Name, abridge, listing, natural, show, warn
 from pmtl_bayes.data.scaling import Scaling
+from pmtl_bayes.data.spellings import are_dates, bound
 from pmtl_bayes.data.tables import Table
 from pmtl_bayes.errors import InputError
 
@@ -36,14 +37,14 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])(id|identifier)$)|[a-z](Id|ID)$")
 class Remarks:
     """What encoding noticed, gathered over the views so that each kind of thing is said once."""
 
-    unseen: dict[Name, list[Any]] = field(default_factory=dict)
+    unseen: dict[Name, list[Label]] = field(default_factory=dict)
     strays: dict[Name, str] = field(default_factory=dict)
     partial: list[Name] = field(default_factory=list)
 
     def warn(self) -> None:
         if self.unseen:
             found = [f"{listing(values, 3)} in column {show(name)}" for name, values in self.unseen.items()]
-            warn(f"categories unseen in training count as missing: {abridge(found)}")
+            warn(f"categories unseen in training, or too rare there, are not used: {abridge(found)}")
         if self.strays:
             found = [f"{show(name)} ({ranges})" for name, ranges in self.strays.items()]
             warn(f"values are far outside the training range in column {abridge(found)}; have units changed?")
@@ -61,6 +62,7 @@ class View(Record, tag="view"):
     places: Array  # of each column among those of all views, as the user listed them
     numbers: Scaling | Counts
     categories: dict[int, Category]  # by position among the columns
+    dummies: tuple[Array, ...] = ()  # sets of numeric columns that code one category
 
     @classmethod
     def learn(
@@ -78,22 +80,27 @@ class View(Record, tag="view"):
         for k in np.flatnonzero(~table.numeric[columns] | [name in declared for name in names]).tolist():
             codes, values = read_levels(table, columns[k], missing)
             if values and (names[k] in declared or _is_category(table, columns[k], codes, values)):
-                categories[k] = Category.learn(names[k], codes, values)
+                categories[k] = Category.learn(names[k], codes, values, table.people)
             elif values and all(isinstance(value, bool) for value in values):
                 kinds[k] = "b"
         numeric, kinds = np.delete(columns, list(categories)), np.delete(kinds, list(categories))
         matrix = (read_dense if categories else read_numbers)(table, numeric, missing)
         numbers: Scaling | Counts
+        dummies: tuple[Array, ...] = ()
         if not categories and counts.suits(matrix):
-            numbers = Counts.learn(*counts.compress(matrix, table, numeric)[:2], kinds)
+            numbers = Counts.learn(*counts.compress(matrix, table, numeric)[:2], kinds, table.people)
         else:
             cells = matrix if isinstance(matrix, np.ndarray) else read_dense(table, numeric, missing)
-            numbers = Scaling.learn(cells, *extremes(table, numeric, cells), kinds, table.shuffled)
+            refuse_infinity(table, numeric, cells)
+            numbers = Scaling.learn(cells, kinds, table.shuffled, table.people)
+            support = numbers.support
+            dummies = exclusive_sets(cells, support.two_valued & (support.low == 0) & (support.high == 1))
             for k in np.flatnonzero(numbers.support.whole).tolist():
                 if ID_NAME.search(str(table.names[numeric[k]])):
                     known = cells[~np.isnan(cells[:, k]), k]
                     _refuse_id(table.names[numeric[k]], len(np.unique(known)), len(known), share=0)
-        return cls(name, names, tuple(table.keys[j] for j in columns), first + order, numbers, categories)
+        keys = tuple(table.keys[j] for j in columns)
+        return cls(name, names, keys, first + order, numbers, categories, dummies)
 
     @cached_property
     def listed(self) -> tuple[Name, ...]:
@@ -138,32 +145,39 @@ class View(Record, tag="view"):
         if len(self.numeric):
             numeric, support = self.usable(columns), self.numbers.support
             cells = read_dense(table, numeric, missing)
-            low, high = extremes(table, numeric, cells)
+            refuse_infinity(table, numeric, cells)
             self.numbers.encode(cells, block[:, : len(numeric)])
-            for k in support.strays(cells, low, high):
-                ranges = (
-                    f"{low[k]:.4g} to {high[k]:.4g}, against {support.low[k]:.4g} to {support.high[k]:.4g}"
-                )
+            wild = self.numbers.wild(cells, block[:, : len(numeric)]).any(0)
+            for k in np.flatnonzero(wild | support.shifted(cells)):
+                low, high = np.nanmin(cells[:, k]), np.nanmax(cells[:, k])
+                ranges = f"{low:.4g} to {high:.4g}, against {support.low[k]:.4g} to {support.high[k]:.4g}"
                 remarks.strays[self.columns[self.numeric[k]]] = ranges
         for k, category in self.categories.items():
             codes, values = read_levels(table, columns[k], missing)
             positions = positions_in(values, category.levels)
+            unseen = [value for value, position in zip(values, positions, strict=False) if position < 0]
+            if category.pooled:  # a rare value is then ordinary, unless it looks like a misspelt level
+                positions[:-1][positions[:-1] < 0] = len(category.levels)
+                spelt = {str(level).casefold().strip() for level in category.levels}
+                unseen = [value for value in unseen if str(value).casefold().strip() in spelt]
             block[:, self.spans[k]] = category.encodings[positions[codes]]
-            if unseen := [value for value, position in zip(values, positions, strict=False) if position < 0]:
+            if unseen and category.levels:
                 remarks.unseen[self.columns[k]] = unseen
         return block, ~np.isnan(block).all(1)
 
 
-def _is_category(table: Table, j: int, codes: Array, values: list[Any]) -> bool:
+def _is_category(table: Table, j: int, codes: Array, values: list[Label]) -> bool:
     """Whether a column that is not typed as numbers holds categories. One of mostly numbers does not."""
     name = table.names[j]
     if table.kinds[j] == "c":
         raise InputError(f"Complex data not supported: column {show(name)} must hold real numbers")
-    if table.kinds[j] in "Mm":
+    if table.kinds[j] in "Mm" or are_dates(values):
         raise InputError(f"column {show(name)} holds dates or times; turn it into a number, such as days")
     known = codes[codes >= 0]
     if not isinstance(table.dtype(j), pd.CategoricalDtype):
         is_number = np.array([as_number(value) is not None for value in values])
+        if is_number.sum() >= 2:
+            is_number |= [bound(value) is not None for value in values]
         if is_number.all() or (is_number.sum() >= 2 and is_number[known].mean() > 0.5):
             return False
     _refuse_id(name, len(values), len(known))

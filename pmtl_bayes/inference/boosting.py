@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE, order_means
 from pmtl_bayes.inference.laplace import link_loss, link_terms
 from pmtl_bayes.models.trees import Forest, descend
 from pmtl_bayes.runtime.parallel import each
@@ -28,16 +29,18 @@ class Growth(NamedTuple):
     depth: int = 4
     sample: int = 600  # rows that choose a tree's splits; all rows then set its leaves
     prior: float = 2.0  # a leaf's prior precision
+    fewest: int = FEWEST_PEOPLE  # rows in a leaf, or it adds nothing
 
 
 def quantise(x: Array) -> tuple[Array, Array]:
-    """Each cell's level, (columns, n), and the thresholds between levels, which are no row's own value."""
+    """Each cell's level, (columns, n), and the thresholds between levels, each a mean of ten rows' values."""
     ordered = np.sort(x.T, axis=1)
     levels, thresholds = np.empty(ordered.shape, np.uint8), np.full((len(ordered), LEVELS), np.inf, "float32")
     for j, values in enumerate(ordered):
         lower = np.unique(values[np.linspace(0, len(x) - 1, LEVELS, dtype=int)[:-1]])
-        lower = lower[lower < values[-1]]
-        cuts = (lower + values[np.searchsorted(values, lower, side="right")]) / 2
+        above = np.searchsorted(values, lower[lower < values[-1]], side="right")
+        ends = (order_means(values[None], above + step, len(x)) for step in (-3, 2))
+        cuts = np.unique((sum(ends) / 2).astype("float32"))
         stretch = LEVELS // (len(cuts) + 1)  # few values lie far apart, so that no bin merges them
         levels[j] = np.searchsorted(cuts, x[:, j]) * stretch
         thresholds[j, : len(cuts) * stretch] = np.repeat(cuts, stretch)
@@ -90,6 +93,7 @@ def add_trees(levels: Array, lots: Lots, growth: Growth, trees: tuple[Array, ...
     leaf = descend(levels, column, cut.astype(np.uint8))
     sums = [np.bincount(leaf.ravel(), term.ravel(), len(eta) << growth.depth) for term in (slope, curvature)]
     value = (RATE * (sums[0] / (sums[1] + growth.prior)).clip(-4, 4)).astype("float32")
+    value *= np.bincount(leaf[share > 0], minlength=len(value)) >= growth.fewest
     eta += value.take(leaf)
     return column, cut, value.reshape(len(eta), -1)
 
@@ -106,6 +110,7 @@ def boost(
     rival: Array,
     logistic: Array,
     fold: Array,
+    mass: Array,
     growth: Growth,
     rng: np.random.Generator,
     progress: bool = False,
@@ -117,7 +122,7 @@ def boost(
     """
     levels, thresholds = quantise(x)
     (n, outputs), count = y.shape, fold.max() + 1
-    known = (~np.isnan(y.T)).astype("float32")
+    known = (~np.isnan(y.T) * mass).astype("float32")
     y, start = np.nan_to_num(y.T), np.repeat(start[:, None], n, axis=1)
     slope, curvature = link_terms(start, y, logistic[:, None])
     known *= ((known * curvature).sum(1) / ((known * slope**2).sum(1) + 1e-9)).clip(0, 25)[:, None]
@@ -146,8 +151,8 @@ def boost(
         owner, share = np.repeat(active, count), (known[active, None] * taught).reshape(-1, n)
         trees = eta.reshape(-1, n), y[owner], logistic[owner, None], share
         parts = zip(*(np.array_split(array, pieces(share)) for array in trees), strict=True)
-        found = each(partial(add_trees, levels, lots, growth), parts)
-        column, cut, value = map(np.concatenate, zip(*found, strict=True))
+        added = each(partial(add_trees, levels, lots, growth), parts)
+        column, cut, value = map(np.concatenate, zip(*added, strict=True))
         chosen = np.bincount(column.ravel(), minlength=len(use))[candidates] * offered / column.size
         use[candidates] = 0.7 * use[candidates] + 0.3 * (0.3 + chosen)  # useful columns are offered more
         grown.append((column, thresholds[column, cut], value / count, owner, np.full_like(owner, round_)))

@@ -6,12 +6,11 @@ The parameters that targets share then move against the factor itself.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.inference.density import Density, Refresh
+from pmtl_bayes.inference.density import Data, Density, Refresh
 from pmtl_bayes.inference.map import find_mode
 from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.runtime.progress import track
@@ -19,7 +18,7 @@ from pmtl_bayes.runtime.progress import track
 
 def fit_cccp(
     density: Density,
-    batches: Sequence[Any],
+    batches: Sequence[Data],
     baseline: Array,
     refresh: Refresh,
     blocks: Sequence[Array],

@@ -5,11 +5,13 @@ One eigendecomposition of φᵀφ serves every output and every ridge. With grou
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.inference.sampling import RARE, importance_sample
 from pmtl_bayes.models.bases import symmetric_eigen
 
 RIDGES = np.logspace(-3, 2.5, 12, dtype="float32")  # in units of the mean squared length of a row of φ
@@ -31,7 +33,7 @@ def members(groups: Array) -> Iterator[Array]:
         yield order[first[sizes == size, None] + np.arange(size)]
 
 
-def own_shares(design: Array, probe: Array, gains: Array) -> Array:
+def leverage_shares(design: Array, probe: Array, gains: Array) -> Array:
     """`unlearned` of rows in no groups, as multiples of their residuals, for each column of `gains`."""
     leverage = design * design @ gains
     return (leverage if probe is design else probe * design @ gains) / np.maximum(1 - leverage, 1e-4)
@@ -44,7 +46,7 @@ def unlearned(design: Array, probe: Array, gain: Array, residuals: Array, groups
     `design` correspond; they differ where a row is to be predicted with some views hidden.
     """
     if groups is None:
-        return own_shares(design, probe, gain[:, None]) * residuals
+        return leverage_shares(design, probe, gain[:, None]) * residuals
     lost = np.empty_like(residuals)
     for index in members(groups):
         rows = design[index]
@@ -58,14 +60,16 @@ def unlearned(design: Array, probe: Array, gain: Array, residuals: Array, groups
     return lost
 
 
-def mean_shift(centred: Array, groups: Array | None, count: int) -> Array:
+def mean_shift(centred: Array, groups: Array | None, count: float, weights: Array) -> Array:
     """How far the mean falls when a row's group is left out. In a prediction, it gives the label away."""
+    pull = centred * weights
     if groups is None:
-        return centred / max(count - 1, 1)
-    shift = np.empty_like(centred)
+        return pull / np.maximum(count - weights, 1)
     for index in members(groups):
-        shift[index] = centred[index].sum(1, keepdims=True) / max(count - index.shape[1], 1)
-    return shift
+        pull[index] = pull[index].sum(1, keepdims=True) / np.maximum(
+            count - weights[index].sum(1, keepdims=True), 1
+        )
+    return pull
 
 
 class Sums(NamedTuple):
@@ -79,28 +83,40 @@ class Sums(NamedTuple):
 class Exact:
     """The posterior in the eigenbasis of φᵀφ, whose last direction is the intercept."""
 
-    count: int  # of all rows, kept or not
+    count: float  # the weight of all rows, kept or not
     centre: Array  # (p,) mean of φ
     rotation: Array  # (p, q)
     spectrum: Array  # (q,)
-    design: Array  # (n, q + 1): the kept rows in that basis
+    design: Array  # (n, q + 1): the kept rows in that basis, times `root`
     mean: Array  # (C,)
-    centred: Array  # (n, C)
+    centred: Array  # (n, C), times `root`
     moments: Array  # (q, C)
     groups: Array | None
+    root: Array  # (n, 1): the square root of each kept row's weight
+    multiplicity: Array | None  # how many of all the rows each stands for
 
     @classmethod
     def of(
-        cls, features: Array, outputs: Array, groups: Array | None = None, more: Sums | None = None
+        cls,
+        features: Array,
+        outputs: Array,
+        groups: Array | None = None,
+        more: Sums | None = None,
+        weights: Array | None = None,
+        multiplicity: Array | None = None,
     ) -> Exact:
         """From rows that are kept, for their held-out predictions, and the sums of any `more`."""
-        count, centre, mean = len(features), features.mean(0), outputs.mean(0)
+        mass = np.ones(len(features), features.dtype) if weights is None else weights.astype(features.dtype)
+        count, root = float(mass.sum()), np.sqrt(mass)[:, None]
+        centre, mean = mass @ features / count, mass @ outputs / count
         if more is not None:
             extra, total, total_y = more.gram[-1, -1], more.gram[-1, :-1], more.moments[-1]
             centre = ((count * centre + total) / (count + extra)).astype(features.dtype)
             mean = ((count * mean + total_y) / (count + extra)).astype(outputs.dtype)
-            count += round(extra)
-        features, centred = features - centre, outputs - mean
+            count += float(extra)
+        features, centred = features - centre, root * (outputs - mean)
+        if weights is not None:
+            features *= root
         tall = len(features) >= features.shape[1] or more is not None
         gram, moments = features.T @ features if tall else features @ features.T, features.T @ centred
         if more is not None:
@@ -111,9 +127,18 @@ class Exact:
         keep = spectrum > 2e-6 * spectrum[-1:] + 1e-8
         spectrum, vectors = spectrum[keep], vectors[:, keep]
         rotation = vectors if tall else features.T @ (vectors / np.sqrt(spectrum))
-        design = np.ones((len(features), len(spectrum) + 1), features.dtype)
+        design = np.empty((len(features), len(spectrum) + 1), features.dtype)
+        design[:, -1:] = root
         design[:, :-1] = features @ vectors if tall else vectors * np.sqrt(spectrum)
-        return cls(count, centre, rotation, spectrum, design, mean, centred, rotation.T @ moments, groups)
+        moments = rotation.T @ moments
+        return cls(
+            count, centre, rotation, spectrum, design, mean, centred, moments, groups, root, multiplicity
+        )
+
+    @cached_property
+    def rows(self) -> Array:
+        """The kept rows as a `probe`."""
+        return self.design if (self.root == 1).all() else self.design / self.root
 
     def gains(self, ridges: Array) -> Array:
         """The posterior variance of each direction under each ridge, over the noise variance."""
@@ -131,23 +156,22 @@ class Exact:
 
     def _trials(self) -> Iterator[tuple[Array, Array, Array | None]]:
         """For each candidate ridge, some rows' centred outputs, held-out residuals and groups."""
-        n = len(self.design)
         most = int(np.clip(SEARCH_WORK / (self.moments.size + 1), 300, 3000))
-        rows = np.arange(0, n, -(-n // most))
-        if self.groups is not None:
-            chosen = np.unique(self.groups)[:: -(-n // most)]
-            rows = np.flatnonzero(np.isin(self.groups, chosen))
+        size, given = np.einsum("nc,nc->n", self.centred, self.centred), self.multiplicity
+        rows, times = importance_sample(np.maximum(size / (RARE * size.mean() + 1e-30), 1), most, self.groups)
+        times *= 1 if given is None else given[rows]
+        root = np.sqrt(times / times.mean()).astype(self.design.dtype)[:, None]
         design, centred = self.design[rows], self.centred[rows]
         groups = None if self.groups is None else self.groups[rows]
         gains = self.gains(self.candidates)
-        shares = own_shares(design, design, gains) if groups is None else None
+        shares = leverage_shares(design, design, gains) if groups is None else None
         for i, ridge in enumerate(self.candidates):
             residuals = centred - design[:, :-1] @ self.rotated_weights(ridge)
             if shares is None:
                 residuals += unlearned(design, design, gains[:, i], residuals, groups)
             else:
                 residuals *= 1 + shares[:, [i]]
-            yield centred, residuals, groups
+            yield root * centred, root * residuals, groups
 
     @property
     def candidates(self) -> Array:
@@ -156,8 +180,8 @@ class Exact:
     def choose_ridge(self, owners: Array) -> Array:
         """Each output's ridge, by held-out error. Outputs with one owner share theirs."""
         error = np.array([products(owners, r, r) for _, r, _ in self._trials()])
-        own, shared = error / error.min(0), error.sum(1, keepdims=True) / error.sum(1).min()
-        return self.candidates[(POOLING * own + (1 - POOLING) * shared).argmin(0)][owners]
+        each, shared = error / error.min(0), error.sum(1, keepdims=True) / error.sum(1).min()
+        return self.candidates[(POOLING * each + (1 - POOLING) * shared).argmin(0)][owners]
 
     def choose_for_classes(self, owners: Array) -> tuple[Array, Array]:
         """Each output's ridge, and the factor that undoes its shrinking of the held-out predictions.
@@ -165,11 +189,11 @@ class Exact:
         Once classes are well apart, the square loss goes on to flatten each one's scores, by directions that
         are mostly noise. A softmax has no use for that, so this is the largest ridge that is nearly as good.
         """
-        found = []
+        trials = []
         for centred, residuals, groups in self._trials():
-            held = centred - residuals + mean_shift(centred, groups, self.count)
-            found.append([products(owners, held, centred), products(owners, held, held)])
-        (agreement, size), total = np.swapaxes(found, 0, 1), products(owners, centred, centred)
+            held = centred - residuals + mean_shift(centred, groups, self.count, np.ones_like(centred[:, :1]))
+            trials.append([products(owners, held, centred), products(owners, held, held)])
+        (agreement, size), total = np.swapaxes(trials, 0, 1), products(owners, centred, centred)
         # No more than the mean direction is shrunk by, or mere rounding would be scaled up into the label.
         most = 1 + RIDGES * len(self.spectrum) / self.count
         factor = np.clip(agreement / size, 1, most[:, None])
@@ -195,15 +219,18 @@ class Exact:
         weights = self.rotated_weights(ridge)
         predicted = self.design[:, :-1] @ weights
         residuals = self.centred - predicted
-        if probe is None:
-            probe = self.design
-        else:
+        probe = self.rows if probe is None else probe
+        if probe is not self.design:
             predicted = probe[:, :-1] @ weights
         values, which = np.unique(ridge, return_inverse=True)
         if self.groups is None:
-            predicted -= own_shares(self.design, probe, self.gains(values)).take(which, 1) * residuals
+            predicted -= leverage_shares(self.design, probe, self.gains(values)).take(which, 1) * residuals
         else:
             for i, gain in enumerate(self.gains(values).T):
                 same = which == i
                 predicted[:, same] -= unlearned(self.design, probe, gain, residuals[:, same], self.groups)
-        return self.mean + predicted + mean_shift(self.centred, self.groups, self.count)
+        return (
+            self.mean
+            + predicted
+            + mean_shift(self.centred / self.root, self.groups, self.count, self.root**2)
+        )

@@ -16,17 +16,20 @@ import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import log_density
+from numpyro.primitives import Message
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.tracing import tracing
 
-type Model = Callable[[Any, Any], Any]
-type Refresh = Callable[[Array, Sequence[Any]], Sequence[Any]]  # updates what batches hold of all the rows
+type Data = Any  # a pytree of arrays, for which JAX has no narrower type
+type Trace = dict[str, Message]
+type Model = Callable[..., object]
+type Refresh = Callable[[Array, Sequence[Data]], Sequence[Data]]  # updates what batches hold of all the rows
 CHUNK = 8  # draws constrained in one call, so that their number changes no compiled code
 
 
-def full_precision() -> AbstractContextManager[Any]:
+def full_precision() -> AbstractContextManager[object]:
     """Recent GPUs would multiply matrices to three digits, too few for a line search or for NUTS.
 
     A CPU has all the digits anyway, and asking for them takes a slower path.
@@ -43,17 +46,23 @@ class Density:
     sites: tuple[tuple[str, tuple[int, ...]], ...]  # names and unconstrained shapes
 
     @classmethod
-    def of(cls, model: Model, spec: Hashable, data: Any) -> Density:
+    def of(cls, model: Model, spec: Hashable, data: Data) -> Density:
         """Find the latent sites by tracing alone: nothing is computed or compiled."""
         leaves, structure = jax.tree.flatten(data)
         return cls._traced(model, spec, structure, tuple(map(jax.typeof, leaves)))
 
     @classmethod
     @lru_cache(64)
-    def _traced(cls, model: Model, spec: Hashable, structure: Any, leaves: tuple[Any, ...]) -> Density:
+    def _traced(
+        cls,
+        model: Model,
+        spec: Hashable,
+        structure: jax.tree_util.PyTreeDef,
+        leaves: tuple[jax.core.AbstractValue, ...],
+    ) -> Density:
         data, sites = structure.unflatten(leaves), []
 
-        def placeholder(site: dict[str, Any]) -> Tensor:
+        def placeholder(site: Message) -> Tensor:
             if site["type"] != "sample" or site["is_observed"]:
                 return None
             transform = biject_to(site["fn"].support)
@@ -79,11 +88,11 @@ class Density:
         sites = zip(self.sites, parts, strict=True)
         return {name: part.reshape(flat.shape[:-1] + shape) for (name, shape), part in sites}
 
-    def run(self, flat: Tensor, data: Any) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    def run(self, flat: Tensor, data: Data) -> tuple[Tensor, Tensor, Trace]:
         """The log joint, the log Jacobian of the constraints, and the trace."""
         free, jacobians = self.unflatten(flat), []
 
-        def constrained(site: dict[str, Any]) -> Tensor:
+        def constrained(site: Message) -> Tensor:
             if site["type"] != "sample" or site["name"] not in free:
                 return None
             transform = biject_to(site["fn"].support)
@@ -96,12 +105,12 @@ class Density:
             joint, trace = log_density(model, (self.spec, data), {}, {})
         return joint, sum(jacobians), trace
 
-    def potential(self, flat: Tensor, data: Any, jacobian: bool = True) -> Tensor:
+    def potential(self, flat: Tensor, data: Data, jacobian: bool = True) -> Tensor:
         """The negative log density of `flat`; without the Jacobian, its minimum is the constrained mode."""
         joint, correction, _ = self.run(flat, data)
         return -(joint + correction) if jacobian else -joint
 
-    def constrained(self, flat: Array, data: Any) -> dict[str, Array]:
+    def constrained(self, flat: Array, data: Data) -> dict[str, Array]:
         """The latent and deterministic sites, for vectors on the last axis of `flat`."""
         vectors = flat.reshape(-1, self.size).astype(jax.dtypes.canonicalize_dtype(float))
         padded = np.pad(vectors, ((0, -len(vectors) % CHUNK), (0, 0))).reshape(-1, CHUNK, self.size)
@@ -110,11 +119,11 @@ class Density:
         joined = {name: np.concatenate([part[name] for part in parts])[: len(vectors)] for name in parts[0]}
         return {name: value.reshape(flat.shape[:-1] + value.shape[1:]) for name, value in joined.items()}
 
-    def posterior(self, engine: str, flat: Array, data: Any, stats: Stats) -> Posterior:
+    def posterior(self, engine: str, flat: Array, data: Data, stats: Stats) -> Posterior:
         """From unconstrained draws of shape (chain, draw, size)."""
         return Posterior(engine, self.constrained(flat, data), stats)
 
-    def blame(self, flat: Array, data: Any) -> str:
+    def blame(self, flat: Array, data: Data) -> str:
         """Which sites make the density infinite or NaN at `flat`, for an error message."""
         _, _, trace = self.run(jax.numpy.asarray(flat), data)
         sampled = {name: site for name, site in trace.items() if site["type"] == "sample"}
@@ -123,7 +132,7 @@ class Density:
 
 
 @partial(jax.jit, static_argnums=0)
-def _constrain(density: Density, flat: Tensor, data: Any) -> dict[str, Tensor]:
+def _constrain(density: Density, flat: Tensor, data: Data) -> dict[str, Tensor]:
     def values(one: Tensor) -> dict[str, Tensor]:
         trace = density.run(one, data)[2]
         kept = ("sample", "deterministic")

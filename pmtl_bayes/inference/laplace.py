@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.conjugate import unlearned
-from pmtl_bayes.models.likelihoods import log_sigmoid
+from pmtl_bayes.models.special import log_sigmoid
 
 SIZES = (0.1, 0.3, 0.6, 1.0, 1.5)  # of a Newton step
 STEPS = 6
@@ -48,18 +48,17 @@ class Mode:
         return features @ self.weights - lost[:, 0]
 
 
-def fit_mode(features: Array, y: Array, logistic: bool, block: Array, kind: Array) -> Mode:
+def fit_mode(features: Array, y: Array, logistic: bool, block: Array, kind: Array, mass: Array) -> Mode:
     """`features` ends with a column of ones. Weights in one `block` share a scale, pooled within a `kind`."""
-    n, p = features.shape
-    weights, rate = np.zeros(p, "float32"), (y.sum() + 0.5) / (n + 1)
-    weights[-1] = np.log(rate / (1 - rate)) if logistic else y.mean()
+    weights, rate = np.zeros(features.shape[1], "float32"), (mass @ y + 0.5) / (mass.sum() + 1)
+    weights[-1] = np.log(rate / (1 - rate)) if logistic else mass @ y / mass.sum()
     exact = logistic and np.isin(y, (0, 1)).all()
     shared = np.where(kind == 0, 1.0, 0.1) * (1 if logistic else 0.2) / len(kind)
     variance = shared.copy()
     for step in range(STEPS):
         eta = features @ weights
-        slope, curvature = link_terms(eta, y, logistic)
-        dispersion = 1.0 if exact else float(max((slope**2).sum() / curvature.sum(), 1e-4))
+        slope, curvature = (mass * term for term in link_terms(eta, y, logistic))
+        dispersion = 1.0 if exact else float(max((slope**2 / mass).sum() / curvature.sum(), 1e-4))
         if step in (CURVED if logistic else (0,)):
             weighted = features * np.sqrt(curvature)[:, None]
             gram = (weighted.T @ weighted).astype(float)
@@ -68,7 +67,7 @@ def fit_mode(features: Array, y: Array, logistic: bool, block: Array, kind: Arra
         move = (root @ (root.T @ (features.T @ slope - precision * weights))).astype("float32")
         change = features @ move
         costs = [
-            link_loss(eta + size * change, y, logistic).sum(dtype=float)
+            (mass * link_loss(eta + size * change, y, logistic)).sum(dtype=float)
             + precision @ (weights + size * move) ** 2 / 2
             for size in SIZES
         ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypedDict, Unpack
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from jax.stages import Lowered
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Refresh
+from pmtl_bayes.inference.density import Data, Density, Refresh
 from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
 
@@ -19,17 +19,24 @@ NEGLIGIBLE = 0.5  # in the log density: one posterior standard deviation from th
 PROBE = 0.01  # the step that measures the curvature
 
 
+class Search(TypedDict, total=False):
+    tolerance: float
+    max_steps: int
+    refresh: Refresh | None
+    progress: bool
+
+
 @partial(jax.jit, static_argnums=0)
-def _slope(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor]:
+def _slope(density: Density, flat: Tensor, data: Data) -> tuple[Tensor, Tensor]:
     return jax.value_and_grad(density.potential)(flat, data, jacobian=False)
 
 
-def lowered(density: Density, batch: Any) -> Lowered:
+def lowered(density: Density, batch: Data) -> Lowered:
     """The gradient, traced, for a caller that has it compiled ahead of time."""
     return _slope.lower(density, density.flatten(), batch)
 
 
-def negative_log_joint(density: Density, flat: Array, batches: Sequence[Any]) -> tuple[float, Array]:
+def negative_log_joint(density: Density, flat: Array, batches: Sequence[Data]) -> tuple[float, Array]:
     """The value and the gradient, averaged over batches that are each scaled to stand for all the data."""
     flat = flat.astype(jax.dtypes.canonicalize_dtype(float))
     values, gradients = zip(*jax.device_get([_slope(density, flat, batch) for batch in batches]), strict=True)
@@ -38,7 +45,7 @@ def negative_log_joint(density: Density, flat: Array, batches: Sequence[Any]) ->
 
 def find_mode(
     density: Density,
-    batches: Sequence[Any],
+    batches: Sequence[Data],
     start: Array,
     *,
     tolerance: float = 1e-7,
@@ -94,7 +101,7 @@ def _gain_left(at: Callable[[Array], tuple[float, Array]], point: Array) -> floa
         return float(length**2 / (2 * np.maximum(curvature, 1))) if np.isfinite(value) else np.nan
 
 
-def fit_map(density: Density, batches: Sequence[Any], start: Array, **options: Any) -> Posterior:
+def fit_map(density: Density, batches: Sequence[Data], start: Array, **options: Unpack[Search]) -> Posterior:
     """The mode as a posterior of one draw; `options` are those of `find_mode`."""
     mode, stats = find_mode(density, batches, start, **options)
     return density.posterior("map", mode[None, None], batches[0], stats)

@@ -8,7 +8,7 @@ splitting of Shahbaba, Lan, Johnson and Neal, 2014).
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, cast
+from typing import TypedDict, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kineti
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, full_precision
+from pmtl_bayes.inference.density import Data, Density, full_precision
 from pmtl_bayes.inference.metric import Metric, from_curvature, refined
 from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
@@ -29,15 +29,33 @@ LONGEST_STEP = 1.1  # three of them pass half of the circle; a whole turn would 
 STATS = ("diverging", "energy", "lp", "n_steps", "tree_depth", "acceptance_rate", "step_size")
 
 
+type Carry = tuple[IntegratorState, Tensor]
+
+
+class Sampling(TypedDict, total=False):
+    draws: int
+    chains: int
+    warmup: int | None
+    acceptance: float
+    max_depth: int
+    progress: bool
+
+
 @partial(jax.jit, static_argnums=0)
-def gradient(density: Density, flat: Tensor, data: Any) -> tuple[Tensor, Tensor]:
+def gradient(density: Density, flat: Tensor, data: Data) -> tuple[Tensor, Tensor]:
     """The potential, and its gradient."""
     return jax.value_and_grad(density.potential)(flat, data)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _leg(
-    density: Density, depth: int, data: Any, metric: Metric, chain: Any, tuning: Tensor, seed: Tensor
+    density: Density,
+    depth: int,
+    data: Data,
+    metric: Metric,
+    chain: tuple[Tensor, ...],
+    tuning: Tensor,
+    seed: Tensor,
 ) -> dict[str, Tensor]:
     """`LEG` transitions from `chain`: the circles' centre, a whitened position, its potential and gradient.
 
@@ -49,14 +67,14 @@ def _leg(
     mass = jnp.ones_like(centre)
     evaluate = jax.value_and_grad(lambda white: density.potential(centre + metric.colour(white), data))
 
-    def circle(step: Tensor, _: Tensor, state: Any) -> IntegratorState:
+    def circle(step: Tensor, _: Tensor, state: IntegratorState) -> IntegratorState:
         z, r, _, slope = state
         r = r - step / 2 * (slope - z)
         z, r = jnp.cos(step) * z + jnp.sin(step) * r, jnp.cos(step) * r - jnp.sin(step) * z
         value, slope = evaluate(z)
         return IntegratorState(z, r - step / 2 * (slope - z), value, slope)
 
-    def transition(carry: Any, key: Tensor) -> tuple[Any, dict[str, Tensor]]:
+    def transition(carry: Carry, key: Tensor) -> tuple[Carry, dict[str, Tensor]]:
         state, log_step = carry
         kick, turn = jax.random.split(key)
         state = state._replace(r=jax.random.normal(kick, centre.shape, centre.dtype))
@@ -64,7 +82,7 @@ def _leg(
         tree = build_tree(circle, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (stop, depth))
         acceptance = tree.sum_accept_probs / tree.num_proposals
         state = IntegratorState(tree.z_proposal, state.r, tree.z_proposal_pe, tree.z_proposal_grad)
-        found = {
+        record = {
             "white": state.z,
             "slope": state.z_grad,
             "diverging": tree.diverging,
@@ -75,18 +93,18 @@ def _leg(
             "acceptance_rate": acceptance,
             "step_size": step,
         }
-        return (state, jnp.minimum(log_step + gain * (acceptance - aim), np.log(LONGEST_STEP))), found
+        return (state, jnp.minimum(log_step + gain * (acceptance - aim), np.log(LONGEST_STEP))), record
 
     rest = jnp.zeros_like(centre)
     (slope,) = jax.linear_transpose(metric.colour, rest)(slope)
     keys = jax.random.split(jax.random.key(seed), LEG)
-    _, found = jax.lax.scan(transition, (IntegratorState(white, rest, value, slope), log_step), keys)
-    return found | {"flat": centre + metric.colour(found["white"])}
+    _, record = jax.lax.scan(transition, (IntegratorState(white, rest, value, slope), log_step), keys)
+    return record | {"flat": centre + metric.colour(record["white"])}
 
 
 def fit_nuts(
     density: Density,
-    data: Any,
+    data: Data,
     start: Array,
     rng: np.random.Generator,
     *,
@@ -124,7 +142,7 @@ def fit_nuts(
         advance = _leg.lower(density, max_depth, data, on_device, *example).compile()
     precise = jax.config.jax_enable_x64
 
-    def run(chain: Any, tuning: Array, seed: np.uint32) -> dict[str, Array]:
+    def run(chain: tuple[Tensor, ...], tuning: Array, seed: np.uint32) -> dict[str, Array]:
         with jax.enable_x64(precise):
             return jax.device_get(advance(data, on_device, chain, tuning, seed))
 
@@ -135,13 +153,13 @@ def fit_nuts(
             tuning = np.array([log_step, gain, acceptance, stop], real)
             states = [(centre, metric.whiten(flat - centre).astype(real), *evaluate(flat)) for flat in points]
             seeds = rng.integers(2**32, size=chains, dtype=np.uint32)
-            found = jax.tree.map(
+            record = jax.tree.map(
                 lambda *each: np.stack(each), *pool.map(run, states, [tuning] * chains, seeds)
             )
-            points = list(found["flat"][:, -1])
+            points = list(record["flat"][:, -1])
             if gain:
-                log_step = np.log(found["step_size"][:, LEG // 2 :]).mean()
-            legs.append(found if gain else {name: found[name] for name in ("flat", *STATS)})
+                log_step = np.log(record["step_size"][:, LEG // 2 :]).mean()
+            legs.append(record if gain else {name: record[name] for name in ("flat", *STATS)})
             if leg + 1 in (third, 2 * third):
                 settled = legs[1:] if leg < third else legs
                 flat, slopes = (

@@ -1,10 +1,10 @@
 """A density in coordinates where a good start is 0 and every parameter has about the same spread."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pmtl_bayes.arrays import Tensor
-from pmtl_bayes.inference.density import Density
+from pmtl_bayes.inference.density import Data, Density, Trace
 
 
 class Framed(NamedTuple):
@@ -12,12 +12,12 @@ class Framed(NamedTuple):
 
     origin: Tensor
     unit: Tensor
-    data: Any
+    data: Data
 
 
 @dataclass(frozen=True)
 class Standardised(Density):
     """Takes `Framed` data. The model and its sites are untouched, so every engine gains for nothing."""
 
-    def run(self, flat: Tensor, data: Framed) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    def run(self, flat: Tensor, data: Framed) -> tuple[Tensor, Tensor, Trace]:
         return super().run(data.origin + data.unit * flat, data.data)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,20 @@ from jax.stages import Lowered
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.density import Density, Refresh
+from pmtl_bayes.inference.density import Data, Density, Refresh
 from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
 
 WINDOW = 40  # steps between checks for convergence, at least
 CUTS = 3  # plateaus, each of which cuts the step size, before the end
+
+
+class Tuning(TypedDict, total=False):
+    rate: float
+    scale: Array | float
+    tolerance: float
+    max_steps: int
+    refresh: Refresh | None
 
 
 class Guide(NamedTuple):
@@ -29,7 +37,7 @@ class Guide(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _step(density: Density, state: Tensor, noise: Tensor, rate: Tensor, data: Any) -> tuple[Tensor, Tensor]:
+def _step(density: Density, state: Tensor, noise: Tensor, rate: Tensor, data: Data) -> tuple[Tensor, Tensor]:
     """One Adam step on the negative ELBO. `state` stacks (loc, log scale) and their two running moments."""
     guide, first, second = state
     offset = jnp.exp(guide[1]) * noise
@@ -41,7 +49,7 @@ def _step(density: Density, state: Tensor, noise: Tensor, rate: Tensor, data: An
     return jnp.stack([guide, first, second]), potential - guide[1].sum() - (noise**2).sum() / 2
 
 
-def lowered(density: Density, batch: Any) -> Lowered:
+def lowered(density: Density, batch: Data) -> Lowered:
     """The step, traced, for a caller that has it compiled ahead of time."""
     flat = density.flatten()
     return _step.lower(density, np.tile(flat, (3, 2, 1)), flat, flat[0], batch)
@@ -49,7 +57,7 @@ def lowered(density: Density, batch: Any) -> Lowered:
 
 def fit_guide(
     density: Density,
-    batches: Sequence[Any],
+    batches: Sequence[Data],
     start: Array,
     rng: np.random.Generator,
     *,
@@ -93,15 +101,16 @@ def fit_guide(
 
 def fit_svi(
     density: Density,
-    batches: Sequence[Any],
+    batches: Sequence[Data],
     start: Array,
     rng: np.random.Generator,
     *,
     draws: int = 200,
-    **options: Any,
+    progress: bool = False,
+    **options: Unpack[Tuning],
 ) -> Posterior:
     """Fit the guide (`options` are those of `fit_guide`), and draw from it in antithetic pairs."""
-    guide = fit_guide(density, batches, start, rng, **options)
+    guide = fit_guide(density, batches, start, rng, progress=progress, **options)
     noise = rng.standard_normal((-(-draws // 2), density.size), start.dtype)
     paired = np.stack([noise, -noise], axis=1).reshape(1, -1, density.size)[:, :draws]
     return density.posterior("svi", guide.loc + guide.scale * paired, batches[0], guide.stats)

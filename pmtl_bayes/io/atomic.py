@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pmtl_bayes.errors import InputError
+
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -15,6 +17,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     A file that is replaced keeps its permissions, and a symbolic link is written through.
     """
     final = Path(path).resolve()
+    if final.exists() and not final.is_file():
+        raise InputError(f"{path} is a folder, a pipe or a device; name an ordinary file for the output")
     draft = final.with_name(f".pmtl-{secrets.token_hex(6)}{Path(path).suffix}")
     try:
         draft.touch(exist_ok=False)

@@ -135,6 +135,13 @@ class Joined:
         """Typed columns of one file, on the common rows."""
         return self.align(file, type_columns(self.tables[file], types, self.notation))
 
+    def numbers(self, name: str) -> pd.Series:
+        """A column of numbers, from whichever files have it."""
+        return self.merge(
+            name,
+            {file: self.columns(file, {name: ColumnType("number")})[name] for file in self.require(name)},
+        )
+
     def groups(self, name: str) -> pd.Series:
         """Each row's group, as text."""
         files = self.require(name)

@@ -11,6 +11,7 @@ import json
 import os
 import zipfile
 import zlib
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from scipy import sparse
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.io.atomic import atomic_path
-from pmtl_bayes.io.migrations import migrate
+
+type Node = Any  # of a tree that a file describes, which is checked as it is walked
 
 MAGIC = "pmtl-bayes model"
 FORMAT = 3
@@ -33,8 +35,23 @@ _DAMAGE = (
 )
 
 
-def save(path: str | os.PathLike[str], payload: Any) -> None:
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    """A model replaces only a model, or an empty file."""
+    if Path(path).is_file() and Path(path).stat().st_size:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if json.loads(archive.read(MANIFEST))["magic"] == MAGIC:
+                    return
+        except _DAMAGE:
+            pass
+        raise InputError(
+            f"{path} exists and is not a pmtl-bayes model, so it is not replaced; choose another name"
+        )
+
+
+def save(path: str | os.PathLike[str], payload: object) -> None:
     """Write a tree of dicts, lists, tuples, scalars, arrays and records. Equal trees give equal bytes."""
+    check_replaceable(path)
     arrays: list[Array] = []
     manifest = json.dumps({"magic": MAGIC, "format": FORMAT, "payload": _pack(payload, arrays)})
     with atomic_path(path) as draft, zipfile.ZipFile(draft, "w") as archive:
@@ -44,8 +61,8 @@ def save(path: str | os.PathLike[str], payload: Any) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. The only classes that are built are the records imported so far."""
+def load(path: str | os.PathLike[str]) -> Node:
+    """Read what `save` wrote. The only classes that are built are this package's records."""
     with Path(path).open("rb") as file:
         if file.read(2) != b"PK":
             raise InputError(f"{path} is not a pmtl-bayes model file")
@@ -59,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise InputError(f"{path} is truncated or damaged, and cannot be read as a model file") from error
 
 
-def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _manifest(archive: zipfile.ZipFile) -> dict[str, Node]:
     manifest = json.loads(archive.read(MANIFEST)) if MANIFEST in archive.namelist() else None
     if not isinstance(manifest, dict) or manifest.get("magic") != MAGIC:
         raise InputError("is not a pmtl-bayes model file")
@@ -71,7 +88,7 @@ def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     return manifest
 
 
-def _pack(value: Any, arrays: list[Array]) -> Any:
+def _pack(value: Node, arrays: list[Array]) -> Node:
     kind = type(value)
     if kind in _SCALARS:
         return value
@@ -96,12 +113,15 @@ def _pack(value: Any, arrays: list[Array]) -> Any:
 
 
 def _record(tag: str, fields: dict[str, object]) -> Record:
+    for assembly in ("stacked", "published"):  # in turn, since only a preset needs JAX imported
+        if tag not in Record.by_tag:
+            import_module(f"pmtl_bayes.{assembly}.fitted")
     if tag not in Record.by_tag:
         raise InputError(f"holds a {tag!r}, which this version does not know; upgrade pmtl-bayes")
     return Record.by_tag[tag](**fields)
 
 
-def _unpack(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
+def _unpack(node: Node, archive: zipfile.ZipFile, version: int) -> Node:
     if type(node) in _SCALARS:
         return node
     match node:
@@ -121,5 +141,9 @@ def _unpack(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
             return matrix
         case {"record": [str(tag), dict(stored)]}:
             fields = {key: _unpack(item, archive, version) for key, item in stored.items()}
-            return migrate(tag, fields) if version < 3 else _record(tag, fields)
+            return (
+                _record(tag, fields)
+                if version > 2
+                else import_module("pmtl_bayes.io.migrations").migrate(tag, fields)
+            )
     raise ValueError("the manifest holds an unknown tag")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from itertools import compress
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def _found(table: Table | None, view: View, claimed: Collection[str]) -> set[str
 
 def _holders(files: Joined, schema: Schema, others: Collection[str]) -> list[list[File]]:
     """For each view the file that has it, or none. Part of a view, or a misspelt one, is refused."""
-    claimed = {*map(str, schema.layout.names), *map(str, schema.target_names), *others}
+    claimed = {*map(str, schema.layout.names), *map(str, schema.label_columns), *others}
     strangers = files.other_names(claimed)
     own = [files.file_for(str(name)) for name in schema.view_names]
     found = [
@@ -64,26 +64,33 @@ def _holders(files: Joined, schema: Schema, others: Collection[str]) -> list[lis
 
 
 def _condition_columns(files: Joined, schema: Schema, features: Collection[Name]) -> Iterator[Column]:
-    """The columns that say where a view or a target applies, and are in no view."""
-    for condition in (one for conditions in schema.conditions.values() for one in conditions):
-        name = condition.column
+    """The columns that say where a view or a target applies, or name the site, and are in no view."""
+    needed = [(one.column, one.values) for conditions in schema.conditions.values() for one in conditions]
+    for name, values in needed + [(schema.site, schema.sites)] * (schema.site is not None):
         if name not in features:
             key = next(key for key, names in schema.layout.columns.items() if name in names)
-            kind: Any = "number" if condition.values is None else "category"
-            known = ColumnType(kind, condition.values or (), schema.missing_codes.get(name, ()))
+            codes = schema.missing_codes.get(name, ())
+            known = ColumnType("number" if values is None else "category", values or (), codes)
             yield Column(name, known, files.holders(str(name)), key)
 
 
-def _label_columns(files: Joined, schema: Schema) -> list[Column]:
+def _label_columns(files: Joined, schema: Schema, required: bool) -> list[Column]:
     labels = []
     for target in schema.targets:
-        codes = schema.missing_codes.get(target.name, ())
-        known = ColumnType("category" if target.classes else "number", target.classes, codes)
-        labels.append(Column(target.name, known, files.holders(str(target.name))))
+        for k, name in enumerate(target.columns):
+            classes = (
+                (*target.follow_up.censored, *target.follow_up.causes)
+                if target.follow_up and k == 1
+                else target.classes
+            )
+            known = ColumnType(
+                "category" if classes else "number", classes, schema.missing_codes.get(name, ())
+            )
+            labels.append(Column(name, known, files.holders(str(name))))
     absent = [str(column.name) for column in labels if not column.files]
-    if len(absent) == len(labels):
+    if required and len(absent) == len(labels):
         files.require(absent[0])
-    if absent:
+    if required and absent:
         warn(f"the data has no column for the target {listing(absent)}")
     return labels
 
@@ -100,9 +107,9 @@ def _id_name(tables: Mapping[File, Table], name: str | None, required: bool) -> 
 def read_new_rows(
     paths: Paths,
     schema: Schema,
-    metadata: Mapping[str, Any],
+    metadata: Mapping,
     *,
-    labelled: bool = False,
+    labelled: bool | Literal["if any"] = False,
     id_name: str | None = None,
     decimal: str | None = None,
 ) -> Dataset:
@@ -112,7 +119,7 @@ def read_new_rows(
         if name not in view_names:
             raise InputError(f"--view names {name!r}, which is no view of the model{hint(name, view_names)}")
     in_views = dict.fromkeys(name for view in schema.views for name in view.columns)
-    wanted = [*map(str, [*in_views, *schema.target_names]), *filter(None, [id_name or metadata.get("id")])]
+    wanted = [*map(str, [*in_views, *schema.label_columns]), *filter(None, [id_name or metadata.get("id")])]
     tables = read_tables(paths, wanted)
     notation = Notation(decimal or metadata.get("decimal"), metadata.get("missing_text", MISSING_TEXT))
     files = Joined.of(tables, _id_name(tables, id_name or metadata.get("id"), bool(id_name)), notation)
@@ -127,4 +134,6 @@ def read_new_rows(
     features = [placed[place] for place in sorted(placed)]
     features += _condition_columns(files, schema, in_views)
     features.sort(key=lambda column: bool(column.files))  # a column of two views is read if either is there
-    return Dataset.gather(files, features, _label_columns(files, schema) if labelled else [])
+    return Dataset.gather(
+        files, features, _label_columns(files, schema, labelled is True) if labelled else []
+    )

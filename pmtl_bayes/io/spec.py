@@ -4,12 +4,26 @@ import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from pmtl_bayes.data.names import hint
+from pmtl_bayes.data.names import Label, hint
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.io.cells import MISSING_TEXT
 from pmtl_bayes.io.numbers import MARKS
+
+type Declared = str | list[Label] | dict  # of a target: its kind, its classes in order, or its options
+
+
+class Metadata(TypedDict, total=False):
+    """What a model file keeps of the TOML file, for later commands."""
+
+    id: str | None
+    groups: str | None
+    weight: str | None
+    costs: dict[str, float]
+    decimal: str | None
+    missing_text: list[str]
+    other_columns: list[str]
 
 
 @dataclass(frozen=True)
@@ -17,16 +31,18 @@ class Spec:
     """The file's keys. Views, targets, `categorical` and `missing_codes` take names or glob patterns."""
 
     views: dict[str, list[str]]
-    targets: dict[str, Any]
+    targets: dict[str, Declared]
     id: str | None = None
     groups: str | None = None
+    weight: str | None = None
+    site: str | None = None
     categorical: list[str] = field(default_factory=list)
     decimal: str | None = None
     missing_text: list[str] = field(default_factory=lambda: list(MISSING_TEXT))
     costs: dict[str, float] = field(default_factory=dict)
-    missing_codes: dict[str, list[Any]] = field(default_factory=dict)
-    applies: dict[str, dict[str, Any]] = field(default_factory=dict)
-    model: dict[str, Any] = field(default_factory=dict)
+    missing_codes: dict[str, list[Label]] = field(default_factory=dict)
+    applies: dict[str, dict[str, object]] = field(default_factory=dict)
+    model: dict[str, object] = field(default_factory=dict)
 
 
 KEYS = [key.name for key in fields(Spec)]
@@ -45,7 +61,7 @@ def _refuse_unknown(keys: Collection[str], known: Collection[str], what: str) ->
         _require(key in known, f"{key!r} is not {what}{advice}")
 
 
-def _listed(value: Any, where: str, types: tuple[type, ...] = (str,)) -> list[Any]:
+def _listed(value: object, where: str, types: tuple[type, ...] = (str,)) -> list:
     """A list, or a single value as a list of one."""
     values = value if isinstance(value, list) else [value]
     what = "names in quotes" if types == (str,) else "numbers or text"
@@ -53,7 +69,7 @@ def _listed(value: Any, where: str, types: tuple[type, ...] = (str,)) -> list[An
     return values
 
 
-def _check_layout(raw: dict[str, Any], options: Collection[str]) -> None:
+def _check_layout(raw: dict, options: Collection[str]) -> None:
     for key in raw:
         _require(key not in options, f"{key!r} belongs under [model]")
     _refuse_unknown(raw, KEYS, "a key of this file")
@@ -64,18 +80,24 @@ def _check_layout(raw: dict[str, Any], options: Collection[str]) -> None:
         _require(isinstance(entries, dict), f"{section} must be a section, headed [{section}]")
         for key, value in entries.items():
             # TOML gives a setting at the foot of the file to the last section.
-            named = key in raw["views"] or section == "applies"
+            named = (
+                key in raw["views"]
+                or section == "applies"
+                or (key in ("weight", "site") and section != "model")
+            )
             stray = key in _SETTINGS and (not named or (key == "id" and isinstance(value, str)))
             _require(not stray, f"`{key}` must come before the first [section]")
             dotted = isinstance(value, dict) and section in ("views", "costs", "missing_codes")
             _require(not dotted, f"under [{section}], put a name with a dot in quotes: {key}...")
     _refuse_unknown(raw.get("model", {}), options, "an option of [model]")
-    _refuse_unknown(raw.get("costs", {}), raw["views"], "a view, so it can have no cost")
+    _refuse_unknown(
+        raw.get("costs", {}), [*raw["views"], *raw["targets"]], "a view or a target, so it can have no cost"
+    )
 
 
-def _checked(raw: dict[str, Any], options: Collection[str]) -> Spec:
+def _checked(raw: dict, options: Collection[str]) -> Spec:
     _check_layout(raw, options)
-    for key in ("id", "groups"):
+    for key in ("id", "groups", "weight", "site"):
         _require(key not in raw or (isinstance(raw[key], str) and raw[key]), f"{key} must name a column")
     _require(raw.get("decimal", ".") in MARKS, 'decimal must be "." or ","')
     for key in ("categorical", "missing_text"):

@@ -2,17 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 
-from pmtl_bayes.data.names import hint
+from pmtl_bayes.data.follow_up import is_survival
+from pmtl_bayes.data.names import Label, Name, hint
+from pmtl_bayes.data.schema import label_columns
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.io.cells import ColumnType, Notation
 from pmtl_bayes.io.dataset import Column, Dataset
 from pmtl_bayes.io.header import among, is_glob
 from pmtl_bayes.io.joined import Joined, Paths, read_tables, unused_name
-from pmtl_bayes.io.spec import Spec
+from pmtl_bayes.io.spec import Declared, Metadata, Spec
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,9 @@ class Training:
 
     data: Dataset
     groups: pd.Series | None
-    options: dict[str, Any]  # for the estimator, with every pattern spelt out
-    metadata: dict[str, Any]  # what later commands need in place of the TOML file
+    weights: pd.Series | None
+    options: dict[str, object]  # for the estimator, with every pattern spelt out
+    metadata: Metadata  # what later commands need in place of the TOML file
 
 
 def _chosen(files: Joined, pattern: str, names: Collection[str], key: str) -> list[str]:
@@ -33,10 +35,12 @@ def _chosen(files: Joined, pattern: str, names: Collection[str], key: str) -> li
     return found
 
 
-def _choose_targets(files: Joined, spec: Spec, reserved: Sequence[str]) -> dict[str, Any]:
+def _choose_targets(files: Joined, spec: Spec, reserved: Sequence[str]) -> dict[str, Declared]:
     targets = {}
     for pattern, kind in spec.targets.items():
-        if files.holders(pattern) or not is_glob(pattern):
+        if is_survival(kind):
+            targets[pattern] = kind
+        elif files.holders(pattern) or not is_glob(pattern):
             files.require(pattern)
             targets[pattern] = kind
         else:
@@ -59,7 +63,7 @@ def _choose_views(files: Joined, spec: Spec, reserved: dict[str, str]) -> dict[s
     return views
 
 
-def _target_type(declared: Any) -> ColumnType:
+def _target_type(declared: Declared) -> ColumnType:
     options = (
         declared
         if isinstance(declared, dict)
@@ -70,6 +74,16 @@ def _target_type(declared: Any) -> ColumnType:
     if options.get("kind") in ("real", "count") or "cap" in options:
         return ColumnType("number")
     return ColumnType("category" if options.get("kind") in ("binary", "categorical") else "unknown")
+
+
+def _label_types(target: str, declared: Declared) -> list[tuple[Name, ColumnType]]:
+    """A target's columns: its own, or a survival target's time, event and entry."""
+    if not is_survival(declared):
+        return [(target, _target_type(declared))]
+    return [
+        (name, ColumnType("category" if k == 1 else "number"))
+        for k, name in enumerate(label_columns({target: declared}))
+    ]
 
 
 def _features(files: Joined, views: dict[str, list[str]], conditions: Sequence[str]) -> list[Column]:
@@ -91,32 +105,46 @@ def read_training(paths: Paths, spec: Spec) -> Training:
     for view in filter(None, paths):
         if view not in spec.views:
             raise InputError(f"--view names {view!r}, which is not under [views]{hint(view, spec.views)}")
-    reserved = {name: role for name, role in [(spec.groups, "the group"), (spec.id, "the id")] if name}
+    roles = (
+        (spec.groups, "the group"),
+        (spec.id, "the id"),
+        (spec.weight, "the weight"),
+        (spec.site, "the site"),
+    )
+    reserved = {name: role for name, role in roles if name}
     patterns = [pattern for patterns in spec.views.values() for pattern in patterns]
-    tables = read_tables(paths, [*patterns, *spec.targets, *reserved])
+    tables = read_tables(paths, [*patterns, *label_columns(spec.targets), *reserved])
     files = Joined.of(tables, spec.id, Notation(spec.decimal, spec.missing_text))
     targets = _choose_targets(files, spec, list(reserved))
-    views = _choose_views(files, spec, reserved | dict.fromkeys(targets, "a target"))
+    views = _choose_views(files, spec, reserved | dict.fromkeys(map(str, label_columns(targets)), "a target"))
 
     in_views = dict.fromkeys(name for names in views.values() for name in names)
     applies = {
         name: {(among(column, in_views) or [column])[0]: rule for column, rule in rules.items()}
         for name, rules in spec.applies.items()
     }
-    features = _features(files, views, [column for rules in applies.values() for column in rules])
-    labels = [Column(name, _target_type(kind), files.holders(name)) for name, kind in targets.items()]
+    features = _features(
+        files,
+        views,
+        [*(column for rules in applies.values() for column in rules), *filter(None, [spec.site])],
+    )
+    labels = [
+        Column(name, known, files.require(str(name)))
+        for target, kind in targets.items()
+        for name, known in _label_types(target, kind)
+    ]
     names = dict.fromkeys(str(column.name) for column in [*features, *labels])
     categorical = {
         name for pattern in spec.categorical for name in _chosen(files, pattern, names, "categorical")
     }
-    codes: dict[str, list[Any]] = {}
+    codes: dict[str, list[Label]] = {}
     for pattern, listed in spec.missing_codes.items():
         for name in _chosen(files, pattern, names, "missing_codes"):
             codes[name] = codes.get(name, []) + listed
 
     def declare(column: Column) -> Column:
         known = replace(column.type, missing_codes=codes.get(str(column.name), ()))
-        if column.name in categorical and known.kind != "number":
+        if (column.name in categorical or column.name == spec.site) and known.kind != "number":
             known = replace(known, kind="category", declared=True)
         return replace(column, type=known)
 
@@ -124,18 +152,25 @@ def read_training(paths: Paths, spec: Spec) -> Training:
     for column in labels:  # the classes of an ordinal target are 1 and 2, not 1.0 and 2.0
         if column.type.kind == "unknown":
             data.y[column.name] = data.y[column.name].convert_dtypes()
-    options = {
+    options: dict[str, object] = {
         "views": views,
         "targets": targets,
         "categorical": [name for name in names if name in categorical and name not in targets] or None,
         "missing_codes": codes or None,
         "applies": applies or None,
+        "site": spec.site,
     }
-    metadata = {
+    metadata: Metadata = {
         "id": spec.id,
+        "weight": spec.weight,
+        "groups": spec.groups,
         "costs": spec.costs,
         "decimal": spec.decimal,
         "missing_text": spec.missing_text,
         "other_columns": files.other_names(names),
     }
-    return Training(data, files.groups(spec.groups) if spec.groups else None, options | spec.model, metadata)
+    groups, weights = (
+        files.groups(spec.groups) if spec.groups else None,
+        files.numbers(spec.weight) if spec.weight else None,
+    )
+    return Training(data, groups, weights, options | spec.model, metadata)

@@ -1,23 +1,26 @@
 """The estimator's advice on what to measure."""
 
-from typing import Any
-
 import pandas as pd
 
-from pmtl_bayes.inputs import Features
+from pmtl_bayes.inputs import Costs, Features, Labels
 from pmtl_bayes.methods.state import State
 from pmtl_bayes.prediction import advice
 
 
 class Advice(State):
-    def next_view(self, X: Features, costs: Any = None, targets: Any = None) -> pd.DataFrame:
+    def next_view(
+        self, X: Features, costs: Costs = None, targets: object = None, known: Labels | None = None
+    ) -> pd.DataFrame:
         """A column per view: the expected information about the targets, in nats per unit of cost.
 
         It is NaN where the row has the view, where the view does not apply, and where `costs` leaves it out.
+        A target that `costs` names gets a column too: what its label would tell about the others.
         """
         table, rows = self._read(X)
-        gains = advice.next_view(self.schema_, self.fitted_, table, rows, costs, targets, self.progress)
-        return gains.iloc[:, self.schema_.listed]
+        labels = self._known(table, known)
+        return advice.next_view(
+            self.schema_, self.fitted_, table, rows, labels, costs, targets, self.progress
+        )
 
     def view_worth(self, X: Features) -> pd.DataFrame:
         """Views by targets: the mean information, in nats, that each view adds to a row's other views."""

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.linalg import eigh
 
 from pmtl_bayes.arrays import Array, Block, Record
+from pmtl_bayes.data import privacy
 
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
 
@@ -95,7 +96,7 @@ class Hinges(Record, tag="hinges"):
             values = values[~np.isnan(values)]
             if len(values) < 20:
                 continue
-            knots = np.unique(np.quantile(values, quantiles, method="lower"))
+            knots = privacy.quantiles(values, quantiles)
             knots = knots[(knots > values.min()) & (knots < values.max())]
             bends = np.abs(values[:, None] - knots) / 2
             centred = values - values.mean()

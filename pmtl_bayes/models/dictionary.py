@@ -16,7 +16,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from pmtl_bayes.arrays import Array, Head, Tensor
-from pmtl_bayes.models.likelihoods import owners
+from pmtl_bayes.models.families import owners, responses
 
 type Treatment = Literal["sampled", "integrated", "maximised"]
 NEIGHBOURS = 5
@@ -29,6 +29,7 @@ def label_codes(heads: tuple[Head, ...], labels: Array) -> Array:
     level = np.arange(len(owner)) - np.searchsorted(owner, owner) + (kinds == "binary")
     values, classes = labels[:, owner].astype("float32"), np.isin(kinds, ("binary", "categorical"))
     known = ~np.isnan(values)
+    values[:, kinds == "survival"] = responses(heads, labels)[:, kinds == "survival"]
     values[:, kinds == "count"] = np.log1p(values[:, kinds == "count"])
     values[:, classes] = np.where(values[:, classes] == level[classes], 1, -1)
     count = np.maximum(known.sum(0), 1).astype("float32")
@@ -75,9 +76,9 @@ def _swept(stacked: Tensor, integrated: bool) -> tuple[Tensor, Tensor]:
     atom = np.arange(k + 1)[:, None] < k
 
     def sweep(gram: Tensor, i: Tensor) -> tuple[Tensor, Tensor]:
-        own, pivot = np.arange(k + 1)[:, None] == i, gram[i, i]
-        line = jnp.where(own, -1, gram[i])
-        return jnp.where(own | own[:, None], 0, gram) - line[:, None] * (line / pivot), pivot
+        mine, pivot = np.arange(k + 1)[:, None] == i, gram[i, i]
+        line = jnp.where(mine, -1, gram[i])
+        return jnp.where(mine | mine[:, None], 0, gram) - line[:, None] * (line / pivot), pivot
 
     gram = (stacked @ stacked.mT).T + np.diag(np.float32([k] * k + [0]))[..., None]
     gram, pivots = jax.lax.scan(sweep, gram, np.arange(k))

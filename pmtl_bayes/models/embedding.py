@@ -85,7 +85,7 @@ def view_errors(each: Tensor, backward: Tensor, cells: Tensor, seen: Tensor, mem
     def summed(weights: Tensor, values: Tensor) -> Tensor:
         edges = np.cumsum(member.sum(1, dtype=int))[:-1]
         parts = zip(jnp.split(weights, edges, 1), jnp.split(values, edges, 1), strict=True)
-        return jnp.stack([own @ block.T for own, block in parts], 1)
+        return jnp.stack([part @ block.T for part, block in parts], 1)
 
     if len(backward) > SMALL_LATENT:
         return squares(each) if len(each) <= FEW_VIEWS else jax.lax.map(jax.checkpoint(squares), each)
@@ -144,18 +144,19 @@ def log_mixture_graph(
     noise: Tensor,
     delta: Tensor,
     present: Tensor,
+    mass: Tensor | float = 1.0,
 ) -> Tensor:
     """The same sum for the mixture of the proposals Z_Bᵀ h_i, with `noise` by (source, view).
 
     The views are not padded to one width, and the proposals of many sources are never held at once.
     """
-    member, own = membership(widths), np.eye(len(widths), dtype="float32")
+    member, same = membership(widths), np.eye(len(widths), dtype="float32")
     count, variance, weights = member @ seen.T, noise[..., None] ** 2, (delta * present).T
-    squared, total = view_errors(each, backward, cells, seen, member), (1 - own) @ weights
+    squared, total = view_errors(each, backward, cells, seen, member), (1 - same) @ weights
     log_p = squared * (-0.5 / variance) - count * (0.5 * jnp.log(2 * jnp.pi * variance))
     # Renormalised afterwards, which takes m logarithms a row in place of m².
-    log_p = log_mixture(log_p - 1e30 * own[..., None], weights[:, None]) - jnp.log(total + (total == 0))
-    return jnp.where(total > 0, log_p, 0).sum()
+    log_p = log_mixture(log_p - 1e30 * same[..., None], weights[:, None]) - jnp.log(total + (total == 0))
+    return jnp.where(total > 0, mass * log_p, 0).sum()
 
 
 def unrotated(backward: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,11 +7,8 @@ The square loss is the paper's own, and makes the model conjugate: `inference.co
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-import numpyro
-import numpyro.distributions as dist
-
 from pmtl_bayes.arrays import Tensor
+from pmtl_bayes.runtime.deferred import dist, jnp, numpyro
 
 
 class ExpertData(NamedTuple):

@@ -1,7 +1,7 @@
 """Fusion, the default model's second stage: δ and each target's true likelihood, on held-out scores.
 
     η_nc = b_c + Σ_j a_jt [ k_n^γ₁ D_t Σ_v δ̄_ntv s_ncjv  +  k_n^γ₂ Σ_e δ_te s_ncje ]  (+ x_nᵀ V_c)
-    blur_nt = leverage_nt + Σ_v κ_tv [row n lacks view v]
+    variance_nt = leverage_nt + Σ_v κ_tv [row n lacks view v]
 
 s are the experts' scores in two channels j, for the output c of target t. v runs over the views' own experts
 and e over the others. δ̄ is δ renormalised over the views that the row has, and D is all the views' share of
@@ -13,12 +13,22 @@ weights V, on features x, for the mutual information to act on.
 from typing import NamedTuple
 
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 
-from pmtl_bayes.arrays import Array, Head, Tensor
-from pmtl_bayes.models.likelihoods import Parameters, observe, owners
+from pmtl_bayes.arrays import Array, Head, Parameters, Tensor
+from pmtl_bayes.models.adjustment import (
+    Adjustment,
+    at_sites,
+    missing_priors,
+    missing_variance,
+    pooled,
+    site_priors,
+)
+from pmtl_bayes.models.families import family_priors, owners
+from pmtl_bayes.models.families.base import Prior
+from pmtl_bayes.models.likelihoods import observe
 from pmtl_bayes.models.mutual_information import Coupling, Pairs, chances, couple, coupled
+from pmtl_bayes.models.priors import UserPrior, replaced, sample_priors
+from pmtl_bayes.runtime.deferred import numpyro
 
 DIRECTIONS = 64  # of the completed row's basis, among the coupled targets' features
 
@@ -28,6 +38,8 @@ class FusionSpec(NamedTuple):
     views: int
     experts: int
     pairs: Pairs = ()  # of coupled targets
+    sites: int = 0
+    priors: tuple[UserPrior, ...] = ()
 
 
 class FusionData(NamedTuple):
@@ -35,41 +47,45 @@ class FusionData(NamedTuple):
     present: Tensor  # (n, m), 0 or 1
     leverage: Tensor  # (n, T)
     base: Tensor  # (C,): η at the base rates
-    labels: Tensor = None  # (n, T), NaN for unknown
-    weight: Tensor = 1.0  # (n, 1): how many rows each stands for
+    labels: Tensor | None = None  # (n, T), NaN for unknown
+    weight: Tensor | float = 1.0  # (n, 1): how many rows each stands for
     features: Tensor = None  # x, (n, F): two for each coupled output, and `DIRECTIONS` more
     reach: Tensor = None  # (F, coupled outputs): which of V's weights are in use
     coupling: Coupling | None = None
+    site: Tensor | None = None  # (n,) codes
+    adjustment: Adjustment | None = None
 
 
 def coupled_outputs(heads: tuple[Head, ...], pairs: Pairs) -> Array:
     return np.flatnonzero(np.isin(owners(heads), coupled(pairs)))
 
 
-def priors(spec: FusionSpec) -> dict[str, tuple[tuple[int, ...], float]]:
-    """The shape and the standard deviation of each site. All are normal, with mean 0."""
+def priors(spec: FusionSpec) -> dict[str, Prior]:
+    """Of every latent site."""
     targets = len(spec.heads)
-    shared: dict[str, tuple[tuple[int, ...], float]] = {
-        "delta_logit": ((spec.experts,), 1.5),
-        "log_slope": ((2,), 1.0),
-        "sharpening": ((2,), 0.5),
-        "log_doubt": ((spec.views,), 1.0),
-        "intercept": ((len(owners(spec.heads)),), 1.0),
-    }
-    by_target = {
-        "delta_logit_by_target": ((targets, spec.experts), 0.6),
-        "log_slope_by_target": ((targets, 2), 0.2),
-        "log_doubt_by_target": ((targets, spec.views), 1.0),
+    shared = {
+        "delta_logit": Prior(0.0, 1.5, (spec.experts,), ("expert",)),
+        "log_slope": Prior(0.0, 1.0, (2,), ("channel",)),
+        "sharpening": Prior(0.0, 0.5, (2,), ("pool",)),
+        "intercept": Prior(0.0, 1.0, (len(owners(spec.heads)),), ("output",)),
     }
     if spec.pairs:
         outputs = len(coupled_outputs(spec.heads, spec.pairs))
-        shared["free_weights"] = (2 * outputs + DIRECTIONS, outputs), 1.0
-    return shared | by_target if targets > 1 else shared
-
-
-def pooled(sites: Parameters, name: str) -> Tensor:
-    """A parameter for each target, (..., T, width)."""
-    return sites[name][..., None, :] + sites.get(f"{name}_by_target", 0)
+        shared["free_weights"] = Prior(0.0, 1.0, (2 * outputs + DIRECTIONS, outputs), ())
+    spreads = {"delta_logit": 0.6, "log_slope": 0.2} if targets > 1 else {}
+    by_target = {
+        f"{name}_by_target": Prior(
+            0.0, spread, (targets, *shared[name].shape), ("target", *shared[name].axes)
+        )
+        for name, spread in spreads.items()
+    }
+    return (
+        shared
+        | by_target
+        | missing_priors(spec.views, targets)
+        | site_priors(spec.heads, spec.sites)
+        | family_priors(spec.heads)
+    )
 
 
 def delta_of(spec: FusionSpec, sites: Parameters) -> Tensor:
@@ -88,9 +104,9 @@ def fuse(spec: FusionSpec, sites: Parameters, data: FusionData) -> tuple[Tensor,
     weights = slope[..., None] * delta[..., None, :]
 
     def weigh(experts: slice) -> Tensor:
-        own = weights[..., experts]
-        own = xp.moveaxis(own.reshape(-1, len(owner), own.shape[-2] * own.shape[-1]), 0, 1)
-        total = own @ data.scores[:, :, experts].reshape(len(owner), own.shape[-1], len(data.present))
+        part = weights[..., experts]
+        part = xp.moveaxis(part.reshape(-1, len(owner), part.shape[-2] * part.shape[-1]), 0, 1)
+        total = part @ data.scores[:, :, experts].reshape(len(owner), part.shape[-1], len(data.present))
         return xp.moveaxis(total, 1, 0).reshape(*delta.shape[:-1], len(data.present))
 
     count = xp.log(xp.maximum(data.present.sum(1), 1) * (2 / m))
@@ -102,24 +118,26 @@ def fuse(spec: FusionSpec, sites: Parameters, data: FusionData) -> tuple[Tensor,
         free = sites["free_weights"] if data.reach is None else sites["free_weights"] * data.reach
         placed = np.arange(len(owner))[:, None] == coupled_outputs(spec.heads, spec.pairs)
         eta += placed @ (free.mT @ data.features.T)
-    doubt = xp.exp(pooled(sites, "log_doubt")) * (0.15 / m)
-    return eta.mT, data.leverage + (1 - data.present) @ doubt.mT
+    return at_sites(
+        spec.heads, sites, data.site, eta.mT, data.leverage + missing_variance(sites, data.present)
+    )
 
 
 def fusion_sites(spec: FusionSpec) -> Parameters:
     """Sample fusion's parameters from their priors, and record δ."""
-    sites = {
-        name: numpyro.sample(name, dist.Normal(0, scale).expand(shape).to_event())
-        for name, (shape, scale) in priors(spec).items()
-    }
+    with replaced(spec.priors):
+        sites = sample_priors(priors(spec))
     numpyro.deterministic("delta", delta_of(spec, sites))
     return sites
 
 
 def fusion(spec: FusionSpec, data: FusionData) -> None:
     """The density of the fusion stage."""
-    eta, variance = fuse(spec, fusion_sites(spec), data)
-    own = observe(spec.heads, eta, variance, data.labels, data.weight)
+    sites = fusion_sites(spec)
+    eta, variance = fuse(spec, sites, data)
+    if data.adjustment is not None:
+        eta, variance = data.adjustment(eta, variance)
+    observe(spec.heads, eta, variance, data.labels, data.weight, sites)
     if data.coupling is not None:
-        predicted = chances(spec.heads, coupled(spec.pairs), eta, variance, own)
+        predicted = chances(spec.heads, coupled(spec.pairs), eta, variance, sites)
         couple(spec.heads, spec.pairs, predicted, data.labels, data.coupling)

@@ -1,7 +1,7 @@
 """A joint Gaussian over the narrow codes of all views: the graph's proposal from all of a row at once."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,6 +9,8 @@ from scipy.linalg import lapack
 from pmtl_bayes.arrays import Array, Record
 
 PRIOR_ROWS = 0.1  # the weight of the independence prior, in rows per column
+EM_WORK = 30_000  # for steps beyond the least; a unit is the time of about 5,000 multiplications
+CG_STEPS = 10
 
 
 def patterns(mask: Array) -> Iterator[tuple[Array, Array]]:
@@ -31,38 +33,84 @@ class Gaussian(Record, tag="gaussian"):
 
     mean: Array
     precision: Array
+    counts: Array | None = None  # of the training rows that had each column
 
     @classmethod
-    def learn(cls, x: Array, steps: int, start: Gaussian | None = None) -> Gaussian:
-        """EM on rows with NaN for missing, from `start` or else from the pairwise covariances."""
-        n, d = x.shape
-        seen = (~np.isnan(x)).astype(float)
-        mean = np.nansum(x, 0) / np.maximum(seen.sum(0), 1)
-        centred = np.nan_to_num(x - mean)
-        pairwise = centred.T @ centred / (seen.T @ seen + PRIOR_ROWS * d)
-        variance = (centred**2).sum(0) / np.maximum(seen.sum(0), 1)
+    def learn(
+        cls, x: Array, steps: int, start: Gaussian | None = None, weights: Array | None = None
+    ) -> Gaussian:
+        """EM on rows with NaN for missing, from `start` or else from the pairwise covariances.
+
+        It takes at least `steps`, and goes on towards convergence for as long as steps are cheap.
+        """
+        (n, d), seen = x.shape, (~np.isnan(x)).astype(float)
+        weights = np.ones(n) if weights is None else weights * n / weights.sum()
+        counts, root = weights @ seen, np.sqrt(weights)[:, None]
+        mean = weights @ np.nan_to_num(x) / np.maximum(counts, 1e-9)
+        centred = root * np.nan_to_num(x - mean)
+        variance = (centred**2).sum(0) / np.maximum(counts, 1)
         prior = np.diag(PRIOR_ROWS * d * variance + 1e-6 * n)
         if start is None:
+            pairwise = centred.T @ centred / ((weights[:, None] * seen).T @ seen + PRIOR_ROWS * d)
             scale = np.sqrt(variance + 1e-6)
             spectrum, rotation = np.linalg.eigh(pairwise / np.outer(scale, scale))
             rotation /= scale[:, None]
             start = cls(mean, rotation / np.maximum(spectrum, max(0.02, -spectrum[0] / 2)) @ rotation.T)
-        for _ in range(steps):
+        gaps = list(patterns(np.isnan(x)))
+        work = 40 * len(gaps) + n * d / 100 + (n + 2 * d) * d**2 / 5000 + 300
+        for step in range(int(np.clip(EM_WORK / work, steps, 60))):
             complete, scatter = x.astype(float), prior.copy()
-            for rows, columns, root, expected in start.conditionals(x):
+            for rows, columns, lower, expected in start.conditionals(x, gaps):
                 complete[rows[:, None], columns] = expected
-                inverse = lapack.dtrtri(root, lower=True)[0]
-                scatter[columns[:, None], columns] += len(rows) * (inverse.T @ inverse)
-            mean = complete.mean(0)
-            complete -= mean
-            start = cls(mean, np.linalg.inv((scatter + complete.T @ complete) / (n + PRIOR_ROWS * d)))
-        return start
+                inverse = lapack.dtrtri(lower, lower=True)[0]
+                scatter[columns[:, None], columns] += weights[rows].sum() * (inverse.T @ inverse)
+            mean = weights @ complete / n
+            complete = root * (complete - mean)
+            before, start = (
+                start,
+                cls(mean, np.linalg.inv((scatter + complete.T @ complete) / (n + PRIOR_ROWS * d))),
+            )
+            scale = np.sqrt(start.precision.diagonal())
+            if (
+                step + 1 >= steps
+                and np.abs((start.precision - before.precision) / scale / scale[:, None]).max() < 1e-3
+            ):
+                break
+        return replace(start, counts=counts**2 / (weights**2 @ seen + 1e-9))
 
-    def conditionals(self, x: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+    def margins(self, spans: Sequence[slice]) -> list[Gaussian]:
+        covariance, counts = np.linalg.inv(self.precision), self.counts
+        return [
+            Gaussian(self.mean[s], np.linalg.inv(covariance[s, s]), None if counts is None else counts[s])
+            for s in spans
+        ]
+
+    def posterior_draw(self, rng: np.random.Generator) -> Gaussian:
+        """Other parameters that the training rows allow.
+
+        Each column is a regression on those that more rows have, with weights and a variance that are as
+        uncertain as its own rows leave them. That is the exact posterior where the gaps are nested.
+        """
+        if self.counts is None:
+            return self
+        order, d = np.argsort(-self.counts.round(6), kind="stable"), len(self.mean)
+        rows = self.counts[order] + PRIOR_ROWS * d + 2
+        freedom = np.maximum(rows - np.arange(d) - 1, rows / 2)
+        colour = np.linalg.cholesky(np.linalg.inv(self.precision)[np.ix_(order, order)])
+        noise = rng.standard_normal((d, d + 1)) / np.sqrt(freedom)[:, None]
+        residual = np.eye(d) * np.sqrt(rng.chisquare(freedom) / rows) - np.tril(noise[:, :d], -1)
+        root, back = residual @ np.linalg.inv(colour), order.argsort()
+        return Gaussian(
+            self.mean + np.linalg.solve(root, noise[:, d])[back], (root.T @ root)[np.ix_(back, back)]
+        )
+
+    def conditionals(
+        self, x: Array, gaps: list[tuple[Array, Array]] | None = None
+    ) -> Iterator[tuple[Array, Array, Array, Array]]:
         """For each pattern: its rows, its missing columns, their precision's lower root, and their mean."""
         missing = np.isnan(x)
         pull = np.where(missing, 0, self.mean - x) @ self.precision
-        for rows, columns in patterns(missing):
+        for rows, columns in patterns(missing) if gaps is None else gaps:
             root = lapack.dpotrf(self.precision.take(columns, 0).take(columns, 1).T, lower=True)[0]
             shift = lapack.dpotrs(root, pull.take(rows, 0).take(columns, 1).T, lower=True)[0]
             yield rows, columns, root, self.mean[columns] + shift.T
@@ -74,12 +122,68 @@ class Gaussian(Record, tag="gaussian"):
             mean[rows[:, None], columns] = expected
         return mean
 
-    def spread(self, x: Array, noise: Array | None = None) -> tuple[Array, Array, Array]:
-        """The conditional mean and variance, and normal `noise` with the conditional correlations."""
-        mean, variance, correlated = x.copy(), np.zeros_like(x), np.zeros_like(x if noise is None else noise)
+    def spread(
+        self, x: Array, noise: Array | None = None, others: Sequence[Gaussian] = ()
+    ) -> tuple[Array, Array, Array]:
+        """The conditional mean and variance, and (draws, n, d) normal `noise` with the conditional correlations.
+
+        With `others`, a Gaussian for each draw, the noise is moved to where that one would have put it, to
+        first order, so that the draws still share each pattern's factor.
+        """
+        mean, variance, drawn = x.copy(), np.zeros_like(x), np.zeros_like(x if noise is None else noise)
         for rows, columns, root, expected in self.conditionals(x):
             cells, inverse = (rows[:, None], columns), lapack.dtrtri(root, lower=True)[0]
-            mean[cells], variance[cells] = expected, (own := (inverse**2).sum(0))
+            mean[cells], variance[cells] = expected, (inverse**2).sum(0)
             if noise is not None:
-                correlated[..., *cells] = noise[..., *cells] @ (inverse / np.sqrt(own))
-        return mean, variance, correlated
+                drawn[..., *cells] = noise[..., *cells] @ inverse
+        if others:
+            pull = np.stack(
+                [
+                    (other.mean - mean) @ other.precision - part @ (other.precision - self.precision) / 2
+                    for other, part in zip(others, drawn, strict=True)
+                ]
+            )
+            for rows, columns, root, _ in self.conditionals(x):
+                drawn[:, rows[:, None], columns] += pull[:, rows[:, None], columns] @ _inverse(root)
+        return mean, variance, drawn / np.sqrt(variance + (variance == 0))
+
+
+def _inverse(root: Array) -> Array:
+    inverse = lapack.dtrtri(root, lower=True)[0]
+    return inverse.T @ inverse
+
+
+@dataclass(frozen=True)
+class LowRankGaussian:
+    """A wide view's columns: some principal directions, and equal noise along all the others."""
+
+    mean: Array
+    directions: Array  # (d, r), orthonormal
+    variances: Array  # (r,), none below the noise
+    noise: float
+
+    def _pull(self, centred: Array) -> Array:
+        """Rows times the precision, in units of the noise."""
+        return centred - (centred @ self.directions * (1 - self.noise / self.variances)) @ self.directions.T
+
+    def expect(self, x: Array) -> Array:
+        """`x` with each missing cell at its conditional mean, by conjugate gradients for all rows at once."""
+        gaps = np.isnan(x)
+        centred = np.where(gaps, 0, x - self.mean)
+        step = residual = gaps * -self._pull(centred)
+        size = (residual**2).sum(1, keepdims=True)
+        for _ in range(CG_STEPS):
+            pulled = gaps * self._pull(step)
+            length = size / ((step * pulled).sum(1, keepdims=True) + 1e-20)
+            centred, residual = centred + length * step, residual - length * pulled
+            before, size = size, (residual**2).sum(1, keepdims=True)
+            step = residual + size / (before + 1e-20) * step
+        return self.mean + centred
+
+    def variance(self, seen: Array) -> Array:
+        """Of each cell, in rows that have these (n, 1) shares of theirs: between the two exact extremes."""
+        squares = self.directions**2
+        alone = self.noise + squares @ (self.variances - self.noise)
+        return 1 / (
+            seen * (1 - squares @ (1 - self.noise / self.variances)) / self.noise + (1 - seen) / alone
+        )

@@ -5,14 +5,14 @@
 ℓ is each head's negative log likelihood, and Q the graph's log pseudo-likelihood. The priors are
 
     forward    Z_i ~ Normal(0, variance 1 / rank of view i)     delta        δ ~ Dirichlet(2)
-    backward   Z_B ~ Normal(0, variance 1 / z)                  graph_excess σ_ij - 0.1 ~ LogNormal(-0.5, 1)
+    backward   Z_B ~ Normal(0, variance 1 / z)                  graph_excess σ_j - 0.1 ~ LogNormal(-0.5, 1)
     heads      W ~ Normal(0, head_scale²)                       head_scale   ~ LogNormal(log typical, 0.5)
     intercept  b ~ Normal(0, 5²)                                absence      ~ Normal(0, 0.5²)
 
-and those of the heads and of M. Site names are provisional.
+and those of the families, of M and of `adjustment`. Coupled label sets add the factor λ n I.
 
-Under the product all the sources i of a view j share one σ, as in Eq. 2. With a σ each, a source that δ
-hardly weighs could still take over a view, and the posterior would have a mode for every such arrangement.
+All the sources i of a view j share one σ, as in Eq. 2. With a σ each, a source that δ hardly weighs could
+still take over a view, and the posterior would have a mode for every such arrangement.
 """
 
 from dataclasses import dataclass
@@ -24,11 +24,16 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro import handlers
 
-from pmtl_bayes.arrays import Head, Record, Tensor
+from pmtl_bayes.arrays import Head, Parameters, Record, Tensor
 from pmtl_bayes.models import embedding
+from pmtl_bayes.models.adjustment import Adjustment, at_sites, missing_priors, missing_variance, site_priors
 from pmtl_bayes.models.dictionary import Treatment, dictionary
+from pmtl_bayes.models.families import family_priors, owners
+from pmtl_bayes.models.families.base import Prior
 from pmtl_bayes.models.graph import Completion, renormalised
-from pmtl_bayes.models.likelihoods import Parameters, observe, owners
+from pmtl_bayes.models.likelihoods import observe
+from pmtl_bayes.models.mutual_information import Coupling, Pairs, chances, couple, coupled
+from pmtl_bayes.models.priors import UserPrior, replaced, sample_priors
 
 NOISE_FLOOR = 0.1  # views may be exact functions of each other, and their likelihood would have no maximum
 
@@ -45,6 +50,9 @@ class GpmtSpec(Record, tag="gpmt_spec"):
     dictionary: Treatment | None = "integrated"  # None is GPMT-I
     universal: bool = False  # GPMT-U: the heads read the completed row, and nothing is reconstructed
     informative: bool = False  # the heads also read which views are absent
+    pairs: Pairs = ()  # of coupled targets
+    sites: int = 0
+    priors: tuple[UserPrior, ...] = ()
 
 
 class Batch(NamedTuple):
@@ -55,7 +63,7 @@ class Batch(NamedTuple):
     codes: Tensor  # (n, C): `dictionary.label_codes`
     cells: Tensor  # (n, U), and 0 where missing; GPMT-U needs those of the neighbours too
     seen: Tensor  # (n, U) 0 or 1
-    labels: Tensor  # (n, T), and NaN for unknown
+    labels: Tensor | None  # (n, T), and NaN for unknown; None to draw them
     neighbours: Tensor  # (n, k) positions
     linked: Tensor  # (n, k) 0 or 1: that neighbour exists
     weight: Tensor  # how many rows each of these stands for
@@ -64,38 +72,62 @@ class Batch(NamedTuple):
     typical: Tensor  # the prior median of `head_scale`
     fixed: Parameters  # values of sites that are not to be inferred
     anchor: Tensor = None  # fixes the rotation of the latent space: see `embedding.unrotated`
+    mass: Tensor | None = None  # (n,): each row's own weight
+    site: Tensor | None = None  # (n,) codes
+    learned: Tensor | None = None  # (C,) 0 for an output that gets no weights; see `privacy.standing_out`
+    coupling: Coupling | None = None
+    adjustment: Adjustment | None = None
+
+
+def label_priors(spec: GpmtSpec) -> dict[str, Prior]:
+    """Of the sites that only the labels depend on, besides W."""
+    m, outputs = len(spec.ranks), len(owners(spec.heads))
+    priors = {"intercept": Prior(0.0, 5.0, (outputs,), ("output",))}
+    if spec.informative:
+        priors["absence"] = Prior(0.0, 0.5, (m, outputs), ("view", "output"))
+    priors |= missing_priors(m, len(spec.heads)) if m > 1 else {}
+    return priors | site_priors(spec.heads, spec.sites) | family_priors(spec.heads)
+
+
+def described_priors(spec: GpmtSpec, typical: float) -> dict[str, str]:
+    """Those of `parameters`, in words."""
+    return {
+        "forward": "Normal(0, 1 / sqrt(the view's rank))",
+        "backward": f"Normal(0, {spec.latent_size**-0.5:.3g})",
+        **({"delta": "Dirichlet(2)"} if len(spec.ranks) > 1 else {}),
+        "graph_excess": "LogNormal(-0.5, 1)",
+        "head_scale": f"LogNormal({np.log(typical):.3g}, 0.5)",
+        "heads": "Normal(0, head_scale)",
+    } | {name: str(prior) for name, prior in label_priors(spec).items()}
 
 
 def parameters(spec: GpmtSpec, typical: Tensor, anchor: Tensor = None) -> Parameters:
-    """Sample everything that rows share, but for the heads' own parameters."""
+    """Sample everything that rows share."""
     m, z, cells, outputs = len(spec.ranks), spec.latent_size, sum(spec.widths), len(owners(spec.heads))
 
     def normal(name: str, scale: Tensor, *shape: int) -> Tensor:
         return numpyro.sample(name, dist.Normal(0.0, scale).expand(shape).to_event())
 
     rank = np.repeat(np.float32(spec.ranks), spec.ranks)
-    found = {"forward": normal("forward", rank[:, None] ** -0.5, len(rank), z)}
-    if anchor is None:
-        found["backward"] = normal("backward", z**-0.5, z, cells)
-    else:
-        backward, log_jacobian = embedding.unrotated(normal("backward_free", z**-0.5, z, cells), anchor)
-        found["backward"] = numpyro.deterministic("backward", backward)
-        numpyro.factor("rotation", log_jacobian)
-    if m > 1:
-        found["delta"] = numpyro.sample("delta", dist.Dirichlet(np.full(m, 2, "float32")))
-    else:
-        found["delta"] = numpyro.deterministic("delta", jnp.ones(1))
-    sources = m if spec.completion == "mixture" else 1
-    excess = numpyro.sample("graph_excess", dist.LogNormal(-0.5, 1.0).expand((sources, m)).to_event())
-    found["graph_noise"] = numpyro.deterministic(
-        "graph_noise", NOISE_FLOOR + jnp.broadcast_to(excess, (m, m))
-    )
-    scale = numpyro.sample("head_scale", dist.LogNormal(jnp.log(typical), 0.5))
-    found["heads"] = normal("heads", scale, cells if spec.universal else z, outputs)
-    found["intercept"] = normal("intercept", 5.0, outputs)
-    if spec.informative:
-        found["absence"] = normal("absence", 0.5, m, outputs)
-    return found
+    with replaced(spec.priors):
+        shared = {"forward": normal("forward", rank[:, None] ** -0.5, len(rank), z)}
+        if anchor is None:
+            shared["backward"] = normal("backward", z**-0.5, z, cells)
+        else:
+            backward, log_jacobian = embedding.unrotated(normal("backward_free", z**-0.5, z, cells), anchor)
+            shared["backward"] = numpyro.deterministic("backward", backward)
+            numpyro.factor("rotation", log_jacobian)
+        if m > 1:
+            shared["delta"] = numpyro.sample("delta", dist.Dirichlet(np.full(m, 2, "float32")))
+        else:
+            shared["delta"] = numpyro.deterministic("delta", jnp.ones(1))
+        excess = numpyro.sample("graph_excess", dist.LogNormal(-0.5, 1.0).expand((1, m)).to_event())
+        shared["graph_noise"] = numpyro.deterministic(
+            "graph_noise", NOISE_FLOOR + jnp.broadcast_to(excess, (m, m))
+        )
+        scale = numpyro.sample("head_scale", dist.LogNormal(jnp.log(typical), 0.5))
+        shared["heads"] = normal("heads", scale, cells if spec.universal else z, outputs)
+        return shared | sample_priors(label_priors(spec))
 
 
 def features(spec: GpmtSpec, shared: Parameters, h: Tensor, cells: Tensor, present: Tensor) -> Tensor:
@@ -111,43 +143,92 @@ def offset(shared: Parameters, present: Tensor) -> Tensor:
     return shared["intercept"] + ((present - 0.5) @ shared["absence"] if "absence" in shared else 0)
 
 
+def linear_predictor(
+    spec: GpmtSpec, shared: Parameters, predicted: Tensor, present: Tensor, site: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """η and the variance, from Wᵀh. Fitting and predicting both end here."""
+    variance = np.zeros((len(present), len(spec.heads)), "float32")
+    if "log_missing_variance" in shared:
+        variance = variance + missing_variance(shared, present)
+    return at_sites(spec.heads, shared, site, predicted + offset(shared, present), variance)
+
+
+def weights(shared: Parameters, data: Batch) -> Tensor:
+    """W."""
+    return shared["heads"] if data.learned is None else shared["heads"] * data.learned
+
+
 def _graph(spec: GpmtSpec, shared: Parameters, data: Batch) -> tuple[Tensor, Tensor]:
     """h of every row, neighbours included, and Q of the rows to score."""
-    n, (forward, backward, delta) = len(data.labels), (shared[k] for k in ("forward", "backward", "delta"))
-    noise, scored = shared["graph_noise"], (data.cells[:n], data.seen, spec.widths)
+    n, (forward, backward, delta) = len(data.seen), (shared[k] for k in ("forward", "backward", "delta"))
+    noise, cells, present = shared["graph_noise"], data.cells[:n], data.present[:n]
     if spec.completion == "product":
-        given = data.inputs, data.present, forward, backward, delta
-        h, proposed = embedding.proposals(*given, spec.ranks, spec.widths)
-        return h, embedding.log_product_graph(proposed[:n], *scored, noise[0], data.present[:n])
-    each = embedding.by_view(data.inputs, forward, spec.ranks)
-    log_q = embedding.log_mixture_graph(each[:, :n], backward, *scored, noise, delta, data.present[:n])
+        h, proposed = embedding.proposals(
+            data.inputs, data.present, forward, backward, delta, spec.ranks, spec.widths
+        )
+        return h, embedding.log_product_graph(
+            proposed[:n], cells, _weighed(data, data.seen), spec.widths, noise[0], present
+        )
+    each, mass = embedding.by_view(data.inputs, forward, spec.ranks), 1.0 if data.mass is None else data.mass
+    log_q = embedding.log_mixture_graph(
+        each[:, :n], backward, cells, data.seen, spec.widths, noise, delta, present, mass
+    )
     return embedding.pooled(each, renormalised(delta, data.present)), log_q
+
+
+def _weighed(data: Batch, values: Tensor) -> Tensor:
+    return values if data.mass is None else data.mass[:, None] * values
 
 
 def gpmt(spec: GpmtSpec, data: Batch) -> None:
     """The model."""
-    n = len(data.labels)
+    n = len(data.seen)
     with handlers.condition(data=data.fixed):
         shared = parameters(spec, data.typical, data.anchor)
         backward, cells = shared["backward"], data.cells[:n]
         h, log_q = _graph(spec, shared, data)
         read = features(spec, shared, h, data.cells, data.present)
-        predicted = read[:n] @ shared["heads"]
-        eta = predicted + offset(shared, data.present[:n])
-        observe(spec.heads, eta, jnp.zeros(data.labels.shape), data.labels, data.weight)
+        predicted = read[:n] @ weights(shared, data)
+        eta, variance = linear_predictor(spec, shared, predicted, data.present[:n], data.site)
+        if data.adjustment is not None:
+            eta, variance = data.adjustment(eta, variance)
+        observe(spec.heads, eta, variance, data.labels, _weighed(data, data.weight), shared)
+        if data.coupling is not None:
+            likely = chances(spec.heads, coupled(spec.pairs), eta, jnp.asarray(variance), shared)
+            couple(
+                spec.heads,
+                spec.pairs,
+                likely,
+                data.labels,
+                data.coupling._replace(mass=data.weight * data.coupling.mass),
+            )
 
         with handlers.scale(scale=data.weight):
             if len(spec.ranks) > 1:
                 numpyro.factor("graph", log_q)
             if not spec.universal:
-                error = embedding.misfit(h[:n], backward, cells, data.seen).sum()
+                error = embedding.misfit(h[:n], backward, cells, _weighed(data, data.seen)).sum()
                 numpyro.factor("reconstruction", -data.lambda1 / 2 * error)
-            if spec.dictionary:
-                known = ~jnp.isnan(data.labels)[:, owners(spec.heads)]
+            if spec.dictionary and data.labels is not None:
+                known, linked = (
+                    ~jnp.isnan(data.labels)[:, owners(spec.heads)],
+                    _weighed(data, data.linked) ** 0.5,
+                )
                 target = jnp.concatenate([known * predicted, read[:n]], axis=-1)
                 theirs = known[:, None] * data.codes[data.neighbours], read[data.neighbours]
-                atoms = jnp.concatenate(theirs, axis=-1) * data.linked[..., None]
-                dictionary(target * data.linked[:, :1], atoms, data.lambda2, spec.dictionary)
+                atoms = jnp.concatenate(theirs, axis=-1) * linked[..., None]
+                dictionary(target * linked[:, :1], atoms, data.lambda2, spec.dictionary)
+
+
+def coupled_chances(spec: GpmtSpec, shared: Parameters, data: Batch) -> Tensor:
+    """The coupled targets' class probabilities, as the factor sees them."""
+    h = embedding.pooled(
+        embedding.by_view(data.inputs, shared["forward"], spec.ranks),
+        renormalised(shared["delta"], data.present),
+    )
+    predicted = features(spec, shared, h, data.cells, data.present) @ weights(shared, data)
+    eta, variance = linear_predictor(spec, shared, predicted, data.present, data.site)
+    return chances(spec.heads, coupled(spec.pairs), eta, eta.__array_namespace__().asarray(variance), shared)
 
 
 def alone(spec: GpmtSpec, shared: Parameters, data: Batch) -> Tensor:
@@ -156,4 +237,4 @@ def alone(spec: GpmtSpec, shared: Parameters, data: Batch) -> Tensor:
     each = embedding.by_view(data.inputs, shared["forward"], spec.ranks)
     only = embedding.membership(spec.widths)[:, None]
     read = xp.where(only > 0, data.cells, each @ shared["backward"]) if spec.universal else each
-    return read @ shared["heads"] + offset(shared, data.present)
+    return read @ weights(shared, data) + offset(shared, data.present)

@@ -10,11 +10,8 @@ widens where the sources disagree.
 
 from typing import Literal
 
-import jax
-import jax.numpy as jnp
-import numpyro
-
 from pmtl_bayes.arrays import Tensor
+from pmtl_bayes.runtime.deferred import jax, jnp, numpyro
 
 type Completion = Literal["mixture", "product"]
 

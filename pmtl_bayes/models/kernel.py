@@ -7,9 +7,10 @@ from scipy import sparse
 from scipy.linalg import cholesky, solve_triangular
 
 from pmtl_bayes.arrays import Array, Block, Record
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE
 from pmtl_bayes.models.bases import Projection, dense, squared_lengths
 
-CLUSTER = 3  # rows per landmark; no row is in two clusters
+CLUSTER = FEWEST_PEOPLE  # rows per landmark; no row is in two clusters
 SHARPNESS = 8.0  # the mean squared distance between rows, over the bandwidth
 LINEAR_SHARE = 0.5  # the linear part's prior variance, over the kernel's
 SPARSE_SHARE = 3.0  # that among sparse rows, which are all about equally far apart
@@ -20,13 +21,13 @@ NARROW = 100  # up to this many columns, more landmarks are scattered around the
 def clusters(x: Block, most: int) -> Array:
     """Disjoint sets of `CLUSTER` near neighbours among the rows, as (sets, CLUSTER) positions."""
     n = x.shape[0]
-    found: list[Array] = []
+    sets: list[Array] = []
     distance, taken = squared_lengths(x) - 2 * dense(x @ x.T), np.zeros(n, "float32")
     for i in range(n):
-        if not taken[i] and len(found) < min(most, n // CLUSTER):
-            found.append(np.argpartition(distance[i] + taken, CLUSTER - 1)[:CLUSTER])
-            taken[found[-1]] = np.inf
-    return np.array(found, int).reshape(-1, CLUSTER)
+        if not taken[i] and len(sets) < min(most, n // CLUSTER):
+            sets.append(np.argpartition(distance[i] + taken, CLUSTER - 1)[:CLUSTER])
+            taken[sets[-1]] = np.inf
+    return np.array(sets, int).reshape(-1, CLUSTER)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Kernel(Record, tag="kernel"):
             landmarks.data *= rng.normal(1, 0.05, landmarks.nnz).astype("float32")
         elif len(members):
             within = (x[members] - landmarks[:, None]).reshape(-1, d) / members.size**0.5
-            spare = min(size - len(members), 2 * len(members)) * (d <= NARROW)
+            spare = min(size - len(members), (CLUSTER - 1) * len(members)) * (d <= NARROW)
             around = rng.standard_normal((spare, len(within)), "float32") @ within
             landmarks = np.vstack([landmarks, np.resize(landmarks, (spare, d)) + around])
             landmarks += 0.05 * x.std(0) * rng.standard_normal(landmarks.shape, "float32")
@@ -141,8 +142,8 @@ class Basis:
         x = self.kernel.place(x, self.kernel.scale)
         k = self.kernel(x)
         if training:
-            own = self.members, np.arange(len(self.members))[:, None]
-            k[own] = (1 + (k[own] ** -2 - 1) * (CLUSTER + 1) / (CLUSTER - 1)) ** -0.5
+            cells = self.members, np.arange(len(self.members))[:, None]
+            k[cells] = (1 + (k[cells] ** -2 - 1) * (CLUSTER + 1) / (CLUSTER - 1)) ** -0.5
         straight = dense(x) if self.directions is None else x @ self.directions
         return np.hstack([k @ self.whitener, self.gain * straight])
 

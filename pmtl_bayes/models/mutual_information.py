@@ -13,10 +13,10 @@ set moves it bounds I from below, which is the step of the concave-convex proced
 from typing import NamedTuple
 
 import numpy as np
-import numpyro
 
-from pmtl_bayes.arrays import Array, Head, Tensor
-from pmtl_bayes.models.likelihoods import Discrete, Parameters, families
+from pmtl_bayes.arrays import Array, Head, Parameters, Tensor
+from pmtl_bayes.models.families import Discrete, families
+from pmtl_bayes.runtime.deferred import numpyro
 
 type Pairs = tuple[tuple[int, int], ...]
 
@@ -43,17 +43,17 @@ def one_hot(heads: tuple[Head, ...], targets: list[int], labels: Tensor) -> Tens
 
 
 def chances(
-    heads: tuple[Head, ...], targets: list[int], eta: Tensor, variance: Tensor, own: Parameters
+    heads: tuple[Head, ...], targets: list[int], eta: Tensor, variance: Tensor, parameters: Parameters
 ) -> Tensor:
     """The predicted probability of each of the K classes, (..., n, K)."""
     xp = eta.__array_namespace__()
-    found: dict[int, Tensor] = {}
+    by_target: dict[int, Tensor] = {}
     for family in families(heads):
         if isinstance(family, Discrete) and set(targets) & set(family.targets):
-            p = xp.exp(family.log_probabilities(eta, variance, own))
+            p = xp.exp(family.log_probabilities(eta, variance, parameters))
             places = enumerate(family.targets.tolist())
-            found |= {t: p[..., i, : heads[t].classes] for i, t in places if t in targets}
-    return xp.concatenate([found[t] for t in targets], axis=-1)
+            by_target |= {t: p[..., i, : heads[t].classes] for i, t in places if t in targets}
+    return xp.concatenate([by_target[t] for t in targets], axis=-1)
 
 
 def joint_table(

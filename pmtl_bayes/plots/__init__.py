@@ -1,6 +1,6 @@
 """Plots of a fitted model. Each returns a matplotlib `Figure` that pyplot does not know of."""
 
-from pmtl_bayes.plots.mapping import correspondence
+from pmtl_bayes.plots.mapping import correspondence, residual_correlations
 from pmtl_bayes.plots.reliability import calibration
 from pmtl_bayes.plots.rows import embedding, missing_views
 from pmtl_bayes.plots.sequence import arrivals
@@ -12,6 +12,7 @@ __all__ = [
     "correspondence",
     "embedding",
     "missing_views",
+    "residual_correlations",
     "view_graph",
     "view_weights",
     "view_worth",

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from matplotlib.ticker import FuncFormatter
 
 from pmtl_bayes.analysis.summary import short, width
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.data.names import as_list, distinct
+from pmtl_bayes.data.names import Name, as_list, distinct
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.options import target_position
@@ -61,12 +60,12 @@ def finished(figure: Figure, title: str) -> Figure:
     return figure
 
 
-def captions(names: Iterable[Any], most: int = 32) -> list[str]:
+def captions(names: Iterable[Name], most: int = 32) -> list[str]:
     """Names that are short enough for an axis, and still tell things apart."""
     return distinct(names, partial(short, most=most))
 
 
-def room(names: Sequence[Any]) -> float:
+def room(names: Sequence[Name]) -> float:
     """The inches that the longest of some names takes."""
     return LETTER * max(width(short(name)) for name in names)
 
@@ -76,7 +75,7 @@ def part_of(shown: int, total: int, what: str) -> str:
     return f" ({shown} of {total:,} {what})" if shown < total else ""
 
 
-def chosen_targets(schema: Schema, targets: Any, most: int) -> list[int]:
+def chosen_targets(schema: Schema, targets: object, most: int) -> list[int]:
     """The positions of the targets that the user names, or else of the first few."""
     if targets is None:
         return list(range(min(most, len(schema.targets))))
@@ -85,12 +84,12 @@ def chosen_targets(schema: Schema, targets: Any, most: int) -> list[int]:
     return [target_position(schema, name) for name in as_list(targets)]
 
 
-def largest(sizes: Any, most: int = MOST_NAMES) -> Array:
+def largest(sizes: Array, most: int = MOST_NAMES) -> Array:
     """The positions of the largest few, in their own order."""
     return np.sort(np.argsort(-np.nan_to_num(np.asarray(sizes, float)), kind="stable")[:most])
 
 
-def name_columns(axes: Axes, names: Sequence[Any], cell: float) -> None:
+def name_columns(axes: Axes, names: Sequence[Name], cell: float) -> None:
     """Level where they fit under cells of that width, and otherwise slanted."""
     axes.set_xticks(range(len(names)), captions(names))
     for label in axes.get_xticklabels() if room(names) >= cell else ():
@@ -103,6 +102,7 @@ def heat_map(
     written: Callable[[float], str],
     top: float | None = None,
     power: float = 0.5,
+    signed: bool = False,
 ) -> tuple[Figure, Axes]:
     """A figure sized to the table. Cells hold their values where they fit, and NaN is grey.
 
@@ -115,7 +115,13 @@ def heat_map(
         max(high * rows, 1) + 0.65 * room(list(table.columns)) + 1.1,
     )
     axes, top = figure.add_subplot(facecolor="#e4e4e4"), top or max(np.nan_to_num(values).max(), 1e-3)
-    image = axes.imshow(values, "Blues", PowerNorm(power, 0, top), aspect="auto", interpolation="none")
+    image = axes.imshow(
+        values,
+        "RdBu" if signed else "Blues",
+        PowerNorm(power, -top * signed, top),
+        aspect="auto",
+        interpolation="none",
+    )
     name_columns(axes, list(table.columns), wide)
     axes.set_yticks(range(rows), captions(table.index))
     axes.tick_params(length=0)
@@ -123,8 +129,10 @@ def heat_map(
     ticks = FuncFormatter(lambda value, _: written(value))
     figure.colorbar(image, label=meaning, format=ticks, aspect=8 + rows, pad=0.02, fraction=0.08)
     if wide > 0.3 and high > 0.2:
-        for i, j in np.argwhere(values >= (0.015 * top if values.size > 60 else 0)).tolist():
-            colour = "white" if (values[i, j] / top) ** power > 0.63 else "black"
+        for i, j in np.argwhere(
+            (abs(values) if signed else values) >= (0.015 * top if values.size > 60 else 0)
+        ).tolist():
+            colour = "white" if (abs(values[i, j]) / top) ** power > 0.63 else "black"
             axes.text(
                 j, i, written(values[i, j]), ha="center", va="center", size=7, c=colour, in_layout=False
             )

@@ -1,7 +1,6 @@
 """Calibration, apart for rows with few views and with many."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,11 +8,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
+from pmtl_bayes.analysis.censoring import middle_time, outcome_by
 from pmtl_bayes.analysis.sample import some_labelled
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.data.tables import Tabular
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.estimator import PartialMultiTask
+from pmtl_bayes.inputs import Labels
 from pmtl_bayes.plots.canvas import BLUE, GREY, ORANGE, canvas, chosen_targets, finished
-from pmtl_bayes.prediction.forecast import Forecast
+from pmtl_bayes.prediction.forecast import Forecast, intervals
+from pmtl_bayes.prediction.margins import TimeMargin
 
 ROWS, CELLS = 20_000, 400_000  # the most rows, and rows times targets
 EDGES = np.array([0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97])
@@ -37,11 +41,19 @@ def by_views(counts: Array) -> Iterator[tuple[str, Array]]:
 def class_curve(forecast: Forecast, labels: Array, members: Array) -> Curve:
     """Every class's probability against its frequency, in bins. A binary target counts once."""
     sums = np.zeros((3, len(EDGES) + 1))
-    for t, chances in forecast.values().items():
+    for t, chances in enumerate(forecast.values()):
         if classes := forecast.heads[t].classes:
             known, levels = members & ~np.isnan(labels[:, t]), np.arange(classes == 2, classes)
             said, seen = chances[known][:, levels].ravel(), (labels[known, t, None] == levels).ravel()
             sums += [np.bincount(np.digitize(said, EDGES), w, len(EDGES) + 1) for w in (said, seen, None)]
+    for t, margin in enumerate(forecast.margins()):
+        if isinstance(margin, TimeMargin):  # an event by the middle knot, weighted against censoring
+            known, time = members & ~np.isnan(labels[:, t]), middle_time(margin.head)
+            seen, weights = outcome_by(margin.head, labels[known, t], np.ones(known.sum()), time)
+            said = margin.incidence(np.array([time]))[known, 0].sum(1)
+            sums += [
+                np.bincount(np.digitize(said, EDGES), w * weights, len(EDGES) + 1) for w in (said, seen, 1)
+            ]
     said, seen, count = sums[:, sums[2] >= FEWEST]
     return said / count, seen / count, count
 
@@ -50,9 +62,8 @@ def covered(forecast: Forecast, labels: Array) -> Array:
     """(levels, n): how many of a row's numeric labels lie in their intervals."""
     inside = np.zeros((len(LEVELS), len(labels)))
     for own, level in zip(inside, LEVELS, strict=True):
-        lower, upper = forecast.intervals(level)
-        for t in lower:
-            own += (lower[t] <= labels[:, t]) & (labels[:, t] <= upper[t])
+        for t, (lower, upper) in intervals(forecast.margins(), level).items():
+            own += (lower <= labels[:, t]) & (labels[:, t] <= upper) & (forecast.heads[t].kind != "survival")
     return inside
 
 
@@ -72,7 +83,7 @@ def _draw(axes: Axes, curves: dict[str, Curve], least: float) -> None:
     axes.legend(frameon=False, fontsize=8.5, loc="lower right")
 
 
-def calibration(model: Any, X: Any, y: Any, targets: Any = None) -> Figure:
+def calibration(model: PartialMultiTask, X: Tabular, y: Labels, targets: object = None) -> Figure:
     """Probabilities against frequencies, and intervals against their coverage, pooled over the targets."""
     check_is_fitted(model)
     schema = model.schema_
@@ -84,7 +95,10 @@ def calibration(model: Any, X: Any, y: Any, targets: Any = None) -> Figure:
     rows, labels = schema.rows(table).take(used), labels[used]
     forecast, groups = model.fitted_.forecast(rows), dict(by_views(rows.present.sum(1)))
     discrete = np.array([head.classes > 0 for head in schema.heads])
-    classes, numbers = ((~np.isnan(labels[:, kind])).sum(1) for kind in (discrete, ~discrete))
+    timed = np.array([head.kind == "survival" for head in schema.heads])
+    classes, numbers = (
+        (~np.isnan(labels[:, kind])).sum(1) for kind in (discrete | timed, ~discrete & ~timed)
+    )
     count = int(classes.any()) + int(numbers.any())
     figure = canvas(4.4 * count + 0.6, 4.4)
     panels = iter(figure.subplots(1, count, squeeze=False)[0])

@@ -1,6 +1,7 @@
 """Plots with a mark for each row or kind of row: the pattern of missing views, and the embedding."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 from matplotlib import colormaps
@@ -8,21 +9,33 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.typing import ColorType
 from sklearn.utils.validation import check_is_fitted
 
 from pmtl_bayes.analysis.sample import some_labelled, some_rows
 from pmtl_bayes.arrays import Array
+from pmtl_bayes.data.names import Name
+from pmtl_bayes.data.tables import Tabular
 from pmtl_bayes.data.targets import Target
+from pmtl_bayes.estimator import PartialMultiTask
+from pmtl_bayes.inputs import Labels
 from pmtl_bayes.options import target_position
 from pmtl_bayes.plots.canvas import BLUE, ORANGE, canvas, captions, finished, largest, part_of, room
+
+
+class Style(TypedDict):
+    s: float
+    linewidths: float
+    alpha: float
+
 
 PATTERN_ROWS, EMBEDDED_ROWS = 20_000, 1500
 STRIPES = 600
 MOST_COLOURS = 10
-DOT: dict[str, Any] = {"s": 9, "linewidths": 0, "alpha": 0.75}
+DOT: Style = {"s": 9, "linewidths": 0, "alpha": 0.75}
 
 
-def missing_views(model: Any, X: Any) -> Figure:
+def missing_views(model: PartialMultiTask, X: Tabular) -> Figure:
     """Which rows have which views, with like rows side by side, and the share that has each view."""
     check_is_fitted(model)
     schema = model.schema_
@@ -65,7 +78,9 @@ def _colour_by(figure: Figure, axes: Axes, points: Array, target: Target, labels
     known = ~np.isnan(labels)
     axes.scatter(*points[~known].T, color="#dddddd", **DOT)
     if not target.classes:
-        values = labels[known] * target.scale + target.centre
+        values = (
+            target.follow_up.decode(labels[known])[0] if target.follow_up else target.decode(labels[known])
+        )
         low, high = np.quantile(values, [0.02, 0.98]) if known.any() else (0, 1)
         dots = axes.scatter(points[known, 0], points[known, 1], c=values, vmin=low, vmax=high, **DOT)
         figure.colorbar(dots, aspect=30)
@@ -74,7 +89,7 @@ def _colour_by(figure: Figure, axes: Axes, points: Array, target: Target, labels
     kept = largest(counts, MOST_COLOURS)
     axes.scatter(*points[known & ~np.isin(labels, kept)].T, color="#dddddd", **DOT)
     if target.kind == "ordinal":
-        colours: Any = colormaps["viridis"](np.linspace(0, 0.95, len(kept)))
+        colours: Sequence[ColorType] = colormaps["viridis"](np.linspace(0, 0.95, len(kept)))
     else:
         colours = (BLUE, ORANGE) if len(kept) == 2 else colormaps["tab10"](range(len(kept)))
     marks = [
@@ -85,7 +100,7 @@ def _colour_by(figure: Figure, axes: Axes, points: Array, target: Target, labels
     axes.legend(marks, names, frameon=False, fontsize=8, markerscale=2, loc=(1, 0.1), handletextpad=0)
 
 
-def embedding(model: Any, X: Any, y: Any = None, target: Any = None) -> Figure:
+def embedding(model: PartialMultiTask, X: Tabular, y: Labels | None = None, target: Name = None) -> Figure:
     """The embedding, coloured by the number of views and, given `y`, by `target` or the clearest one."""
     check_is_fitted(model)
     schema, t = model.schema_, None if target is None else target_position(model.schema_, target)

@@ -1,21 +1,20 @@
 """One row's predictions as its views arrive."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
-from pmtl_bayes.analysis.sample import some_rows, take
+from pmtl_bayes.analysis.sample import some_rows
 from pmtl_bayes.analysis.summary import short
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.data.names import as_list, hint, show
+from pmtl_bayes.data.names import Name, as_list, hint, show
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.data.tables import Table, as_table
+from pmtl_bayes.data.tables import Table, Tabular, as_table
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.plots.canvas import (
     BLUE,
     MOST_NAMES,
@@ -26,19 +25,20 @@ from pmtl_bayes.plots.canvas import (
     part_of,
     room,
 )
+from pmtl_bayes.prediction.forecast import intervals
 
 PANELS, ACROSS = 8, 4
 CANDIDATES = 500
 STEPS = (1, 2, 5, 10)  # between ticks
 
 
-def _one_row(table: Table, row: Any) -> Table:
+def _one_row(table: Table, row: Name) -> Table:
     if row not in table.index:
         raise InputError(f"X has no row {show(row)}")
-    return take(table, table.index.get_indexer_for([row])[:1])
+    return table.take(table.index.get_indexer_for([row])[:1])
 
 
-def _steps(schema: Schema, present: Array, usual: Array, order: Any) -> tuple[list[str], Array]:
+def _steps(schema: Schema, present: Array, usual: Array, order: object) -> tuple[list[str], Array]:
     """A name for each step, and the (steps, m) views that have arrived by then."""
     views = [v for v in np.argsort(-usual, kind="stable") if present[v]]
     if order is not None:
@@ -70,7 +70,7 @@ def _chance(axes: Axes, target: Target, chances: Array) -> None:
 
 
 def _number(axes: Axes, target: Target, *values: Array) -> None:
-    mean, lower, upper = (value * target.scale + target.centre for value in values)
+    mean, lower, upper = map(target.decode, values)
     axes.fill_betweenx(range(len(mean)), lower, upper, color=BLUE, alpha=0.18, linewidth=0)
     axes.plot(mean, range(len(mean)), color=BLUE, marker="o", markersize=3.5)
     axes.set(xlabel="mean, 90% interval")
@@ -78,7 +78,9 @@ def _number(axes: Axes, target: Target, *values: Array) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(3 if np.abs(upper).max() < 1e6 else 2, steps=STEPS))
 
 
-def arrivals(model: Any, X: Any, row: Any = None, order: Any = None, targets: Any = None) -> Figure:
+def arrivals(
+    model: PartialMultiTask, X: Tabular, row: Name = None, order: object = None, targets: object = None
+) -> Figure:
     """The forecast for the row with the id `row`, from no view to all of its own, which come in `order`.
 
     By default the row is one with many views, and the commonest come first. Its id is not shown.
@@ -87,13 +89,13 @@ def arrivals(model: Any, X: Any, row: Any = None, order: Any = None, targets: An
     schema: Schema = model.schema_
     some = some_rows(schema, table := as_table(X), CANDIDATES)
     had = schema.rows(some).present
-    table = take(some, had.sum(1).argmax(keepdims=True)) if row is None else _one_row(table, row)
+    table = some.take(had.sum(1).argmax(keepdims=True)) if row is None else _one_row(table, row)
     rows, applies = schema.rows(table), schema.applicable(table)[1][0]
     chosen = [t for t in chosen_targets(schema, targets, len(applies)) if applies[t]]
     chosen = chosen[: PANELS if targets is None else None]
     names, arrived = _steps(schema, rows.present[0], had.mean(0), order)
     forecast = model.fitted_.forecast(rows.take(np.zeros(len(names), int)).hide(~arrived))
-    values, (lower, upper) = forecast.values(), forecast.intervals(0.9)
+    values, ends = forecast.values(), intervals(forecast.margins(), 0.9)
     down, across = max(-(-len(chosen) // ACROSS), 1), int(np.clip(len(chosen), 1, ACROSS))
     figure = canvas(max(2.05 * across, 4) + room(names) + 0.4, down * (0.17 * max(len(names), 6) + 0.9) + 0.4)
     panels = figure.subplots(down, across, squeeze=False, sharey=True).ravel()
@@ -105,8 +107,11 @@ def arrivals(model: Any, X: Any, row: Any = None, order: Any = None, targets: An
         target = schema.targets[t]
         if target.classes:
             _chance(axes, target, values[t])
+        elif target.follow_up:
+            _number(axes, target, values[t][:, 1], *ends[t].clip(max=target.follow_up.knots[-1]))
+            axes.set(xlabel="restricted mean, 90% interval")
         else:
-            _number(axes, target, values[t], lower[t], upper[t])
+            _number(axes, target, values[t], *ends[t])
         axes.set_title(titles[t], size=9.5)
         axes.grid(axis="y", color="#eeeeee")
         axes.set_axisbelow(True)

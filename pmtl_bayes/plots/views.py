@@ -1,7 +1,5 @@
 """Plots about the views: their weights, their worth, and how well each predicts the others."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -11,6 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 from pmtl_bayes.analysis.quantities import weights
 from pmtl_bayes.analysis.sample import some_rows
 from pmtl_bayes.arrays import Array, Rows
+from pmtl_bayes.data.tables import Tabular
+from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.models.bases import dense
 from pmtl_bayes.plots.canvas import (
     BLUE,
@@ -40,7 +40,7 @@ def _by_target(table: pd.DataFrame, chosen: list[int]) -> tuple[pd.DataFrame, st
     return shown, "".join(part_of(*size) for size in sizes).replace(") (", ", ")
 
 
-def view_weights(model: Any, targets: Any = None) -> Figure:
+def view_weights(model: PartialMultiTask, targets: object = None) -> Figure:
     """The posterior of δ: a heat map if it differs by target, and otherwise bars with 90% intervals."""
     check_is_fitted(model)
     schema, draws = model.schema_, model.fitted_.assembly.posterior.thinned(1000)["delta"]
@@ -64,7 +64,7 @@ def view_weights(model: Any, targets: Any = None) -> Figure:
     return finished(figure, f"Weight of each {what}{part_of(len(kept), len(mean), 'shown')}")
 
 
-def view_worth(model: Any, X: Any, targets: Any = None) -> Figure:
+def view_worth(model: PartialMultiTask, X: Tabular, targets: object = None) -> Figure:
     """`model.view_worth` on a sample of the rows: what each view adds to the others that a row has."""
     check_is_fitted(model)
     chosen = chosen_targets(model.schema_, targets, MOST_NAMES)
@@ -91,7 +91,7 @@ def explained(fitted: Fitted, rows: Rows, views: Array) -> Array:
     return found
 
 
-def view_graph(model: Any, X: Any) -> Figure:
+def view_graph(model: PartialMultiTask, X: Tabular) -> Figure:
     """The graph as a matrix: how much of each view's variance is explained by each other view alone."""
     check_is_fitted(model)
     schema = model.schema_

@@ -1,13 +1,11 @@
 """The mapping between two label sets, in the user's own labels."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.completion import check_prob
-from pmtl_bayes.data.names import show
+from pmtl_bayes.data.names import Name, show
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.options import discrete_pair
@@ -15,7 +13,7 @@ from pmtl_bayes.prediction.fitted import Fitted
 from pmtl_bayes.prediction.mapping import CLASSES
 
 
-def _draws(schema: Schema, fitted: Fitted, a: Any, b: Any) -> tuple[Array, pd.Index, pd.Index]:
+def _draws(schema: Schema, fitted: Fitted, a: Name, b: Name) -> tuple[Array, pd.Index, pd.Index]:
     pair, mappings = discrete_pair(schema, a, b), fitted.mappings
     if not np.isin(pair, mappings.owner).all():
         raise InputError(
@@ -29,12 +27,12 @@ def _draws(schema: Schema, fitted: Fitted, a: Any, b: Any) -> tuple[Array, pd.In
     )
 
 
-def mean(schema: Schema, fitted: Fitted, a: Any, b: Any) -> pd.DataFrame:
+def mean(schema: Schema, fitted: Fitted, a: Name, b: Name) -> pd.DataFrame:
     draws, index, columns = _draws(schema, fitted, a, b)
     return pd.DataFrame(draws.mean(0), index, columns)
 
 
-def interval(schema: Schema, fitted: Fitted, a: Any, b: Any, prob: float) -> pd.DataFrame:
+def interval(schema: Schema, fitted: Fitted, a: Name, b: Name, prob: float) -> pd.DataFrame:
     """Central intervals, stretched where a posterior that is piled up at 0 or 1 leaves its own mean out."""
     check_prob(prob)
     draws, index, columns = _draws(schema, fitted, a, b)

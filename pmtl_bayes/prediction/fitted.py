@@ -8,9 +8,14 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Predictor
-from pmtl_bayes.models.likelihoods import owners
+from pmtl_bayes.errors import REFIT, InputError
+from pmtl_bayes.models.adjustment import Adjustment
+from pmtl_bayes.models.families import owners
+from pmtl_bayes.prediction.dependence import INDEPENDENT, Dependence
 from pmtl_bayes.prediction.forecast import Forecast
 from pmtl_bayes.prediction.mapping import Mappings
+from pmtl_bayes.prediction.margins import Margin
+from pmtl_bayes.prediction.spread import Spread
 from pmtl_bayes.runtime.parallel import each, serial_blas
 
 BATCH_CELLS = 2_000_000  # of the intermediate arrays of one batch of rows
@@ -38,11 +43,11 @@ def forecast_by(
     """In batches of rows with like gaps, since the graph factorises a matrix for each pattern in a batch."""
     width = 600 + len(owners(heads)) * (2 * len(rows.blocks) + draws)
     order = np.lexsort(rows.present.T)
-    found = each(
+    parts = each(
         lambda part: Forecast.of(heads, predictor(order[part], draws)).parts, batches(len(rows), width)
     )
     back = order.argsort()
-    return Forecast(heads, tuple(np.concatenate(part)[back] for part in zip(*found, strict=True)), {})
+    return Forecast(heads, tuple(np.concatenate(part)[back] for part in zip(*parts, strict=True)), {})
 
 
 @dataclass(frozen=True)
@@ -54,38 +59,74 @@ class Fitted(Record, tag="fitted"):
     rows: int  # in training
     mappings: Mappings
     labelled: Array | None = None  # (T,) how many of the rows have each label
+    dependence: Dependence | None = None  # models of format 2 did not learn it
+    spread: Spread | None = None
+    shift: Array | None = None  # (C,), from a recalibration
 
     @property
     def heads(self) -> tuple[Head, ...]:
         return self.base.heads
 
+    def adjustment(self, rows: Rows) -> Adjustment:
+        graph = self.assembly.graph
+        spread = 1.0 if self.spread is None or graph is None else self.spread(graph, rows, len(self.heads))
+        return Adjustment(0.0 if self.shift is None else self.shift, spread)
+
+    def adjusted(self, predictor: Predictor, rows: Rows) -> Predictor:
+        if self.spread is None and self.shift is None:
+            return predictor
+        return Predictor(*self.adjustment(rows)(predictor.eta, predictor.variance), predictor.parameters)
+
+    def predictor(self, rows: Rows, draws: int | None) -> Predictor:
+        return self.adjusted(self.assembly.predictor(rows, draws), rows)
+
+    def finished(self, forecast: Forecast, blank: Array) -> Forecast:
+        """With the warps, and with the base rates in the `blank` rows, which have no view."""
+        for part, base in zip(forecast.parts, self.base.parts, strict=True):
+            part[blank] = base
+        return replace(self.base, parts=forecast.parts)
+
     def forecast(self, rows: Rows, draws: int | None = None) -> Forecast:
         draws = draws or draws_for(self.heads, self.rows)
-        found = forecast_by(
-            self.heads, lambda part, k: self.assembly.predictor(rows.take(part), k), rows, draws
-        )
-        for part, base in zip(found.parts, self.base.parts, strict=True):
-            part[~rows.present.any(1)] = base
-        return replace(found, warps=self.base.warps)
+        forecast = forecast_by(self.heads, lambda part, k: self.predictor(rows.take(part), k), rows, draws)
+        return self.finished(forecast, ~rows.present.any(1))
+
+    def joint(self, known: Array | None) -> Dependence:
+        if self.dependence is None and known is not None:
+            raise InputError(REFIT)
+        return self.dependence or INDEPENDENT
 
     @serial_blas()
-    def by_batch[R](self, function: Callable[[Rows], R], rows: Rows, copies: int = 1) -> list[R]:
-        width = sum(block.shape[1] for block in rows.blocks) + len(owners(self.heads))
-        return [function(rows.take(part)) for part in batches(len(rows), copies * width // 4 + 1)]
+    def margins(self, rows: Rows, known: Array | None = None) -> list[Margin]:
+        """Each target's distribution, given the rows and their (n, T) known labels."""
+        margins = self.forecast(rows).margins()
+        return margins if known is None else self.joint(known).given(margins, known)
 
-    def complete(self, rows: Rows) -> Completed:
-        means, sds = zip(*self.by_batch(self.assembly.complete, rows), strict=True)
+    def by_batch[R](
+        self, function: Callable[[Rows, Array | None], R], rows: Rows, known: Array | None, copies: int = 1
+    ) -> list[R]:
+        width = sum(block.shape[1] for block in rows.blocks) + len(owners(self.heads))
+        with serial_blas():
+            parts = batches(len(rows), copies * width // 4 + 1)
+            return [function(rows.take(part), None if known is None else known[part]) for part in parts]
+
+    def complete(self, rows: Rows, known: Array | None = None) -> Completed:
+        means, sds = zip(*self.by_batch(self.assembly.complete, rows, known), strict=True)
         return Completed(stacked_blocks(means), stacked_blocks(sds))
 
-    def draws(self, rows: Rows, count: int, rng: np.random.Generator) -> Iterator[list[Array]]:
+    def draws(
+        self, rows: Rows, known: Array | None, count: int, rng: np.random.Generator
+    ) -> Iterator[list[Array]]:
         """Completed blocks, made a few at a time so that they share the conditioning."""
         for start in range(0, count, SHARED_DRAWS):
-            generators = [rng] * min(SHARED_DRAWS, count - start)
-            parts = self.by_batch(partial(self.assembly.draw, generators=generators), rows, len(generators))
-            yield from map(list, zip(*stacked_blocks(parts), strict=True))
+            seeds = rng.integers(2**63, size=min(SHARED_DRAWS, count - start)).tolist()
+            draw = partial(self.assembly.draw, generators=[rng] * len(seeds), seeds=seeds)
+            yield from map(
+                list, zip(*stacked_blocks(self.by_batch(draw, rows, known, len(seeds))), strict=True)
+            )
 
     def embed(self, rows: Rows) -> Array:
-        return np.vstack(self.by_batch(self.assembly.embed, rows))
+        return np.vstack(self.by_batch(lambda part, _: self.assembly.embed(part), rows, None))
 
 
 def stacked_blocks(parts: list[list[Array]] | tuple[list[Array], ...]) -> list[Array]:

@@ -2,7 +2,7 @@
 
 Rows that have both labels are counted. Where they are few, each row of the scarcer set a has its label b
 imputed, from p(b | a, row) ∝ p(b | row) P(a | b), in a Gibbs sampler over P(a | b). Multiplying the two
-classifiers' predictions would instead variance the table by the errors of both.
+classifiers' predictions would instead smear the table by the errors of both.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Head, Record
 from pmtl_bayes.assembly import Predictor
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE
 from pmtl_bayes.models.mutual_information import Pairs, chances, class_owners, one_hot
 from pmtl_bayes.stacked.sharing import seldom_together
 
@@ -50,6 +51,10 @@ class Mappings(Record, tag="mappings"):
     sampled: dict[tuple[int, int], Array]  # (draws, classes, classes), for the pairs that need imputing
 
     @classmethod
+    def none(cls) -> Mappings:
+        return cls(np.zeros(0, int), np.zeros((0, 0)), {})
+
+    @classmethod
     def learn(
         cls,
         heads: tuple[Head, ...],
@@ -63,9 +68,11 @@ class Mappings(Record, tag="mappings"):
         if sum(head.classes for head in heads) > CLASSES:
             targets = [t for t in targets if heads[t].kind != "binary" or any(t in pair for pair in pairs)]
         if len(targets) < 2:
-            return cls(np.zeros(0, int), np.zeros((0, 0)), {})
+            return cls.none()
         marked, owner = one_hot(heads, targets, labels).astype("float32"), class_owners(heads, targets)
         counts, known, sampled = marked.T @ marked, ~np.isnan(labels), {}
+        if (few := (counts > 0) & (counts < FEWEST_PEOPLE)).any():  # each would point to those people
+            counts[few] = counts[few].mean()
         for pair in sorted({*pairs, *seldom_together(labels, targets)}):
             a, b = sorted(pair, key=lambda t: known[:, t].sum())
             if len(rows := rng.permutation(np.flatnonzero(known[:, a] & ~known[:, b]))[:ROWS]):

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Block, Record, Rows
 from pmtl_bayes.models.bases import Projection, dense, filled
+from pmtl_bayes.stacked.completion import Graph
 
 SAMPLE = 4096  # rows that a view's directions are learned from
 WAVES = 512  # random frequencies of the kernel basis, each with a sine and a cosine
@@ -20,11 +21,11 @@ def leading(x: Block, rank: int, rng: np.random.Generator) -> tuple[Projection, 
     There are fewer directions than rows, so that they never span the training rows.
     """
     rank = max(min(rank, 3 * x.shape[0] // 4), 1)
-    found = Projection.learn(x, rank + rank // 4, rng)
-    variance = (found.encode(x) ** 2).mean(0)[:rank]
+    projection = Projection.learn(x, rank + rank // 4, rng)
+    variance = (projection.encode(x) ** 2).mean(0)[:rank]
     kept = max(int((variance > 1e-5 * variance[0] + 1e-10).sum()), 1)
-    directions = np.ascontiguousarray(found.directions[:, :kept], "float32")
-    return Projection(found.mean, directions), float(np.sqrt(variance[:kept].mean())) or 1.0
+    directions = np.ascontiguousarray(projection.directions[:, :kept], "float32")
+    return Projection(projection.mean, directions), float(np.sqrt(variance[:kept].mean())) or 1.0
 
 
 def with_waves(scores: Array, frequencies: Array) -> Array:
@@ -80,9 +81,9 @@ class ViewCoder(Record, tag="view_coder"):
     def width(self) -> int:
         return self.axes.directions.shape[self.wide]
 
-    def encode(self, block: Block) -> tuple[Array, Array]:
-        """φ, and the cells with NaN for the missing ones. A missing cell enters φ at its mean."""
-        inputs = self.axes.encode(filled(block)) / self.unit
+    def encode(self, block: Block, whole: Block) -> tuple[Array, Array]:
+        """φ of the `whole` block, whose gaps are filled, and the cells with NaN for the missing ones."""
+        inputs = self.axes.encode(filled(whole)) / self.unit
         cells = inputs if self.wide else (dense(block) - self.axes.mean) / self.cell_unit
         if self.wave_axes is not None and self.frequencies is not None:
             inputs = self.wave_axes.encode(with_waves(inputs, self.frequencies)) / self.wave_unit
@@ -120,12 +121,17 @@ def learn_coders(rows: Rows, rank: int, kernel: bool, rng: np.random.Generator) 
     return tuple(ViewCoder.learn(block[sample], rank, kernel, rng) for block, sample in pairs)
 
 
-def encode(coders: Sequence[ViewCoder], rows: Rows, dtype: str = "float32") -> Coded:
+def encode(
+    coders: Sequence[ViewCoder], rows: Rows, dtype: str = "float32", graph: Graph | None = None
+) -> Coded:
+    whole = rows if graph is None else graph.mended(rows)
     inputs = np.zeros((len(coders), len(rows), max(coder.rank for coder in coders)), dtype)
     parts = [np.full((len(rows), coder.width), np.nan, dtype) for coder in coders]
     for i, (coder, block) in enumerate(zip(coders, rows.blocks, strict=True)):
         has = np.flatnonzero(rows.present[:, i])
-        inputs[i, has, : coder.rank], parts[i][has] = coder.encode(block[has].astype(dtype))
+        inputs[i, has, : coder.rank], parts[i][has] = coder.encode(
+            block[has].astype(dtype), whole.blocks[i][has].astype(dtype)
+        )
     cells = np.hstack(parts)
     seen = ~np.isnan(cells)
     return Coded(inputs, rows.present.astype(dtype), np.where(seen, cells, 0), seen.astype(dtype))

@@ -5,14 +5,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Rows
-from pmtl_bayes.assembly import Completed
+from pmtl_bayes.arrays import Array, Parameters, Rows
+from pmtl_bayes.assembly import Completed, Generator
 from pmtl_bayes.models import embedding
 from pmtl_bayes.models.bases import dense
-from pmtl_bayes.models.gpmt import GpmtSpec
+from pmtl_bayes.models.gpmt import Batch, GpmtSpec
 from pmtl_bayes.models.graph import combine, renormalised
-from pmtl_bayes.models.likelihoods import Parameters
 from pmtl_bayes.published.coding import Coded, ViewCoder, encode
+
+ROWS = 2048
+
+
+def noise_profile(spec: GpmtSpec, draws: list[Parameters], sample: Batch) -> Array:
+    """(U,): each cell's share of its view's noise variance, with a mean of 1 in each view."""
+    view, present, cells = embedding.view_of(spec.widths), sample.present[:ROWS], sample.cells[:ROWS]
+    weights = embedding.source_weights(np.mean([one["delta"] for one in draws], 0), present).mT
+    proposals = np.zeros_like(cells)
+    for one in draws:
+        each = embedding.by_view(sample.inputs[:, :ROWS], one["forward"], spec.ranks)
+        for j in range(len(spec.ranks)):
+            proposals[:, view == j] += (
+                embedding.pooled(each, weights[..., j].T) @ one["backward"][:, view == j]
+            )
+    seen = sample.seen[:ROWS] * weights.sum(0)[:, view]
+    errors = ((seen * (proposals / len(draws) - cells) ** 2).sum(0) + 1) / (seen.sum(0) + 1)
+    return errors / (np.bincount(view, errors) / spec.widths)[view]
 
 
 @dataclass(frozen=True)
@@ -21,7 +38,7 @@ class Completer:
 
     spec: GpmtSpec
     coders: tuple[ViewCoder, ...]
-    profile: Array  # see `Doubt`
+    profile: Array  # see `noise_profile`
 
     def _proposals(self, coded: Coded, one: Parameters, j: int) -> tuple[Array, Array, Array]:
         """For view j: each source's proposal in the latent space, its noise variance, and its weight."""
@@ -40,7 +57,7 @@ class Completer:
 
     def complete(self, rows: Rows, draws: list[Parameters]) -> Completed:
         """Each cell's mean and standard deviation, over some draws of the weights."""
-        view, found = embedding.view_of(self.spec.widths), Completed([], [])
+        view, completed = embedding.view_of(self.spec.widths), Completed([], [])
         for j, values, index, gaps, coded in self._gaps(rows):
             coder, profile = self.coders[j], self.profile[view == j]
             first, second = np.zeros((2, *gaps.shape))
@@ -55,11 +72,11 @@ class Completer:
             sd = np.zeros_like(values)
             values[index] = np.where(gaps, coder.axes.mean + first, values[index])
             sd[index] = gaps * np.sqrt(np.maximum(variance, 1e-12))
-            found.mean.append(values)
-            found.sd.append(sd)
-        return found
+            completed.mean.append(values)
+            completed.sd.append(sd)
+        return completed
 
-    def draw(self, rows: Rows, one: Parameters, rng: np.random.Generator) -> list[Array]:
+    def draw(self, rows: Rows, one: Parameters, rng: Generator) -> list[Array]:
         """Under one draw of the weights. Under the mixture, each row draws a source for each view."""
         view, blocks = embedding.view_of(self.spec.widths), []
         for j, values, index, gaps, coded in self._gaps(rows):

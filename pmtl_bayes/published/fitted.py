@@ -2,26 +2,31 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
-import jax
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Record, Rows
-from pmtl_bayes.assembly import Completed, Predictor
+from pmtl_bayes.arrays import Array, Parameters, Record, Rows
+from pmtl_bayes.assembly import Completed, Generator, Identified, Predictor
+from pmtl_bayes.errors import REFIT, InputError
 from pmtl_bayes.inference.posterior import Posterior
+from pmtl_bayes.inference.prior import draw_prior
 from pmtl_bayes.models import embedding
-from pmtl_bayes.models.gpmt import GpmtSpec, features, offset
+from pmtl_bayes.models.adjustment import Adjustment
+from pmtl_bayes.models.dictionary import label_codes
+from pmtl_bayes.models.families import family_priors
+from pmtl_bayes.models.gpmt import GpmtSpec, described_priors, features, gpmt, linear_predictor, parameters
 from pmtl_bayes.models.graph import renormalised
-from pmtl_bayes.models.likelihoods import Parameters
+from pmtl_bayes.models.mutual_information import Coupling
+from pmtl_bayes.models.priors import UserPrior
 from pmtl_bayes.published.coding import Coded, ViewCoder, encode
-from pmtl_bayes.published.completion import Completer
-from pmtl_bayes.published.doubt import Doubt
-from pmtl_bayes.published.problem import Problem
-from pmtl_bayes.published.quantities import Identified, identified, prior_draws
+from pmtl_bayes.published.completion import Completer, noise_profile
+from pmtl_bayes.published.disagreement import Disagreement
+from pmtl_bayes.published.problem import BATCH, Problem, as_batch, joined
+from pmtl_bayes.published.quantities import identified
+from pmtl_bayes.stacked.completion import Graph
 
 FEW = 16  # draws that stand for the posterior where only a mean or a variance is wanted
-SHARED = ("forward", "backward", "heads", "intercept", "absence", "delta", "graph_noise", "graph_excess")
 
 
 def _each(draws: Parameters) -> Iterator[Parameters]:
@@ -35,22 +40,64 @@ class Published(Record, tag="published"):
     spec: GpmtSpec
     coders: tuple[ViewCoder, ...]
     posterior: Posterior
-    doubt: Doubt
+    profile: Array  # see `noise_profile`
     typical: float  # the prior median of the site `head_scale`
-
-    @classmethod
-    def of(cls, problem: Problem, posterior: Posterior, labels: Array) -> Published:
-        doubt = Doubt.of(problem.spec, posterior.thinned(FEW), problem.sample, labels)
-        return cls(problem.spec, problem.coders, posterior, doubt, problem.start.head_scale)
+    graph: Graph | None = None  # see `Problem`
+    strengths: tuple[float, float] | None = None  # λ1 and λ2
+    learned: Array | None = None  # see `Batch`
+    disagreement: Disagreement | None = None
 
     cut = False
+
+    @classmethod
+    def of(cls, problem: Problem, posterior: Posterior) -> Published:
+        spec, first = problem.spec, problem.batches[0]
+        if first.learned is not None:
+            posterior = replace(
+                posterior, samples=posterior.samples | {"heads": posterior.samples["heads"] * first.learned}
+            )
+        profile = noise_profile(spec, list(_each(posterior.thinned(FEW))), problem.sample)
+        strengths = float(first.lambda1), float(first.lambda2)
+        return cls(
+            spec,
+            problem.coders,
+            posterior,
+            profile,
+            problem.start.head_scale,
+            problem.graph,
+            strengths,
+            first.learned,
+        )
 
     @property
     def expert_names(self) -> list[str]:
         return []
 
-    def numpyro_model(self, rows: Rows, labels: Array | None) -> Callable[[], None]:
-        raise NotImplementedError
+    @property
+    def priors_in_force(self) -> tuple[dict[str, str], tuple[UserPrior, ...]]:
+        return described_priors(self.spec, self.typical), self.spec.priors
+
+    def numpyro_model(self, rows: Rows, labels: Array | None, adjustment: Adjustment) -> Callable[[], None]:
+        if self.strengths is None:
+            raise InputError(REFIT)
+        given = np.full((len(rows), len(self.spec.heads)), np.nan) if labels is None else labels
+        codes, parts = (
+            label_codes(self.spec.heads, given),
+            np.array_split(np.arange(len(rows)), -(-len(rows) // BATCH)),
+        )
+        data = joined([as_batch(self.coders, self.graph, rows.take(i), given[i], codes[i], i) for i in parts])
+        if self.spec.pairs and labels is not None:
+            data = data._replace(
+                coupling=Coupling(self.posterior.stats["mi_weight"], np.ones(len(rows), "float32"))
+            )
+        data = data._replace(
+            lambda1=self.strengths[0], lambda2=self.strengths[1], typical=self.typical, learned=self.learned
+        )
+        return partial(
+            gpmt,
+            self.spec,
+            data._replace(labels=None if labels is None else data.labels, adjustment=adjustment),
+        )
 
     def _weighted(self, coded: Coded, draws: Parameters) -> Iterator[tuple[Parameters, Array]]:
         """Each draw, with the views' φ times their δ side by side: times Z, that is h."""
@@ -59,23 +106,28 @@ class Published(Record, tag="published"):
         return ((one, inputs * renormalised(one["delta"], coded.present)[:, view]) for one in _each(draws))
 
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
-        coded, kept = encode(self.coders, rows, "float64"), self.posterior.thinned(draws)
-        eta = np.empty((len(kept["delta"]), len(rows), len(self.doubt.base_eta)))
-        for s, (one, inputs) in enumerate(self._weighted(coded, kept)):
+        coded, kept, parts = (
+            encode(self.coders, rows.precise(), "float64", self.graph),
+            self.posterior.thinned(draws),
+            [],
+        )
+        for one, inputs in self._weighted(coded, kept):
             if self.spec.universal:
-                eta[s] = (
+                predicted = (
                     features(self.spec, one, inputs @ one["forward"], coded.cells, coded.present)
                     @ one["heads"]
                 )
             else:
-                eta[s] = np.linalg.multi_dot(
+                predicted = np.linalg.multi_dot(
                     [inputs, one["forward"].astype(float), one["heads"].astype(float)]
                 )
-            eta[s] += offset(one, coded.present)
-        eta[:, ~rows.present.any(1)] = self.doubt.base_eta
-        blur = self.doubt.blur(coded.present)
-        own = {name: value[:, None] for name, value in kept.items() if name not in (*SHARED, "head_scale")}
-        return Predictor(eta, np.broadcast_to(blur, (len(eta), *blur.shape)), own)
+            parts.append(linear_predictor(self.spec, one, predicted, coded.present, rows.site))
+        eta, variance = (np.array(part, float) for part in zip(*parts, strict=True))
+        if self.disagreement is not None:
+            variance += self.disagreement.variance(coded.present)
+        return Predictor(
+            eta, variance, {name: kept[name][:, None] for name in family_priors(self.spec.heads)}
+        )
 
     def leverage(self, rows: Rows) -> Array:
         """None: every weight is drawn."""
@@ -83,21 +135,52 @@ class Published(Record, tag="published"):
 
     def embed(self, rows: Rows) -> Array:
         """The posterior mean of h. No engine lets the latent space rotate between draws."""
-        coded, kept = encode(self.coders, rows, "float64"), self.posterior.thinned(FEW)
+        coded, kept = encode(self.coders, rows.precise(), "float64", self.graph), self.posterior.thinned(FEW)
         each = (inputs @ one["forward"] for one, inputs in self._weighted(coded, kept))
         return reduce(np.add, each) / len(kept["delta"])
 
     @property
     def _completer(self) -> Completer:
-        return Completer(self.spec, self.coders, self.doubt.profile)
+        return Completer(self.spec, self.coders, self.profile)
 
-    def complete(self, rows: Rows) -> Completed:
-        return self._completer.complete(rows, list(_each(self.posterior.thinned(FEW))))
+    def _merged(
+        self, rows: Rows, known: Array | None, proposed: list[Array], joint: list[Array]
+    ) -> list[Array]:
+        """Eq. 2 proposes whole views from other views. The joint Gaussian gives any other gap, or all given labels."""
+        asked = rows.present.any(1) & (True if known is None else np.isnan(known).all(1))
+        views = zip(rows.present.T, proposed, joint, strict=True)
+        return [np.where((asked & ~has)[:, None], *pair) for has, *pair in views]
 
-    def draw(self, rows: Rows, generators: Sequence[np.random.Generator]) -> list[Array]:
-        draws = list(_each(self.posterior.thinned()))
-        found = (self._completer.draw(rows, draws[rng.integers(len(draws))], rng) for rng in generators)
-        return [np.stack(view) for view in zip(*found, strict=True)]
+    def _graph_for(self, known: Array | None) -> Graph | None:
+        if self.graph is None and known is not None:
+            raise InputError(REFIT)
+        return self.graph
+
+    def complete(self, rows: Rows, known: Array | None) -> Completed:
+        graph, draws = self._graph_for(known), list(_each(self.posterior.thinned(FEW)))
+        if graph is None:
+            return self._completer.complete(rows, draws)
+        rows = rows.precise()
+        both = zip(
+            self._completer.complete(graph.mended(rows), draws), graph.complete(rows, known), strict=True
+        )
+        return Completed(*(self._merged(rows, known, *pair) for pair in both))
+
+    def draw(
+        self, rows: Rows, known: Array | None, generators: Sequence[Generator], seeds: Sequence[int] | None
+    ) -> list[Array]:
+        graph, draws, rows = self._graph_for(known), list(_each(self.posterior.thinned())), rows.precise()
+        whole, picks = (
+            rows if graph is None else graph.mended(rows),
+            zip(generators, seeds or range(len(generators)), strict=True),
+        )
+        each = (self._completer.draw(whole, draws[seed % len(draws)], rng) for rng, seed in picks)
+        proposed = [np.stack(view) for view in zip(*each, strict=True)]
+        return (
+            proposed
+            if graph is None
+            else self._merged(rows, known, proposed, graph.draw(rows, known, generators, seeds))
+        )
 
     def identified(self) -> Identified:
         """See `quantities.identified`."""
@@ -105,7 +188,4 @@ class Published(Record, tag="published"):
 
     def prior(self, draws: int, rng: np.random.Generator) -> Published:
         """The same model with draws from the priors, which leave out every factor and so need no rows."""
-        keys = jax.random.split(jax.random.key(rng.integers(2**31)), draws)
-        found = prior_draws(self.spec, self.typical, keys)
-        samples = {name: np.asarray(value)[None] for name, value in found.items()}
-        return replace(self, posterior=Posterior("prior", samples))
+        return replace(self, posterior=draw_prior(parameters, self.spec, draws, rng, self.typical))

@@ -1,30 +1,13 @@
-"""What a posterior identifies, on the encoded columns and with named axes, and draws from the priors."""
+"""What a posterior identifies, on the encoded columns and with named axes."""
 
-from functools import partial
-
-import jax
 import numpy as np
-import numpyro
 
-from pmtl_bayes.arrays import Array, Tensor
-from pmtl_bayes.models.gpmt import GpmtSpec, parameters
-from pmtl_bayes.models.likelihoods import Parameters, families
+from pmtl_bayes.arrays import Parameters
+from pmtl_bayes.assembly import Identified
+from pmtl_bayes.models.gpmt import GpmtSpec, label_priors
 from pmtl_bayes.published.coding import ViewCoder
-from pmtl_bayes.runtime.tracing import tracing
 
-type Identified = dict[str, tuple[Array, tuple[str, ...]]]
-
-AXES = {
-    "delta": ("view",),
-    "graph_noise": ("source", "view"),
-    "head_scale": (),
-    "intercept": ("output",),
-    "absence": ("view", "output"),
-    "ordinal_gap": ("ordinal_target", "gap"),
-    "real_noise": ("real_target",),
-    "real_noise_slope": ("real_target",),
-    "count_dispersion": ("count_target",),
-}
+AXES = {"delta": ("view",), "graph_noise": ("source", "view"), "head_scale": ()}
 
 
 def identified(spec: GpmtSpec, coders: tuple[ViewCoder, ...], draws: Parameters) -> Identified:
@@ -32,7 +15,7 @@ def identified(spec: GpmtSpec, coders: tuple[ViewCoder, ...], draws: Parameters)
 
     For a row with every view, η is `intercept` plus its encoded columns times `coefficients`: δ_i Z_i W, or
     GPMT-U's W. `absence` is what lacking a view adds. `loadings` is Z_B on the columns, with each draw turned
-    to match the first. Under the mixture, the diagonal of `graph_noise` follows its prior.
+    to match the first.
     """
     backward, cells, inputs = draws["backward"], np.cumsum(spec.widths)[:-1], np.cumsum(spec.ranks)[:-1]
     left, _, right = np.linalg.svd(backward[0, 0] @ backward.mT)
@@ -50,21 +33,8 @@ def identified(spec: GpmtSpec, coders: tuple[ViewCoder, ...], draws: Parameters)
             "intercept": draws["intercept"] + draws["absence"].sum(-2) / 2,
             "absence": -draws["absence"],
         }
-    return {name: (draws[name], axes) for name, axes in AXES.items() if name in draws} | {
+    named = AXES | {name: prior.axes for name, prior in label_priors(spec).items()}
+    return {name: (draws[name], axes) for name, axes in named.items() if name in draws} | {
         "coefficients": (coefficients, ("feature", "output")),
         "loadings": (np.concatenate([c.columns(part) for c, part in aligned], -1), ("latent", "feature")),
     }
-
-
-@partial(jax.jit, static_argnums=0)
-def prior_draws(spec: GpmtSpec, typical: Tensor, keys: Tensor) -> Parameters:
-    """Every shared site, for each key."""
-
-    def one(key: Tensor) -> Parameters:
-        with tracing(), numpyro.handlers.trace() as trace, numpyro.handlers.seed(rng_seed=key):
-            parameters(spec, typical)
-            for family in families(spec.heads):
-                family.parameters()
-        return {name: site["value"] for name, site in trace.items()}
-
-    return jax.vmap(one)(keys)

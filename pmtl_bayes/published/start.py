@@ -7,9 +7,9 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Head
 from pmtl_bayes.models import embedding
+from pmtl_bayes.models.families import families, owners
 from pmtl_bayes.models.gpmt import NOISE_FLOOR, Batch, GpmtSpec, features
 from pmtl_bayes.models.graph import renormalised
-from pmtl_bayes.models.likelihoods import families, owners
 
 RIDGES = np.logspace(-5, 2, 15)  # in units of the mean eigenvalue
 LOGIT_SPREADS = np.geomspace(0.1, 8, 20)  # candidates for the prior standard deviation of η
@@ -39,26 +39,26 @@ def ridge(x: Array, y: Array) -> tuple[Array, Array]:
     return (rotation @ (gain[best][:, None] * moments)).astype("float32"), errors[best]
 
 
-def base_rates(heads: tuple[Head, ...], labels: Array) -> tuple[Array, Array]:
+def base_rates(heads: tuple[Head, ...], labels: Array, mass: Array | None = None) -> tuple[Array, Array]:
     """For each output, the η of a model without features, and one label's information about η there."""
     eta, information = np.zeros(len(owners(heads))), np.ones(len(owners(heads)))
+    mass = np.ones(len(labels)) if mass is None else mass
     for family in families(heads):
-        for t, first, classes in zip(family.targets, family.outputs, family.classes, strict=True):
-            values = labels[~np.isnan(labels[:, t]), t]
+        for head, first, p in zip(
+            family.heads, family.outputs, family.base(labels[:, family.targets], mass), strict=True
+        ):
             if family.kind == "count":
-                eta[first] = np.log((values.sum() + 0.5) / (len(values) + 0.5))
-                information[first] = min(np.exp(eta[first]), 1)
-            elif family.kind != "real":
-                p = (np.bincount(values.astype(int), minlength=classes) + 0.5) / (len(values) + classes / 2)
-                if family.kind == "categorical":
-                    eta[first : first + classes] = np.log(p) - np.log(p).mean()
-                    information[first : first + classes] = p * (1 - p)
-                elif classes > 1:
-                    above = 1 - np.cumsum(p)[:-1]
-                    eta[first], information[first] = (
-                        np.log(above / (1 - above)).mean(),
-                        (1 - (p**3).sum()) / 3,
-                    )
+                eta[first], information[first] = np.log(p[0] + 0.5 / len(labels)), min(p[0], 1)
+            elif family.kind == "survival":
+                information[first : first + 2 * len(head.hazards[0])] = (
+                    np.exp(head.hazards).sum().clip(max=1) / 4
+                )
+            elif family.kind == "categorical":
+                p, columns = p[: head.classes], slice(first, first + head.classes)
+                eta[columns], information[columns] = np.log(p) - np.log(p).mean(), p * (1 - p)
+            elif head.classes:
+                above = 1 - np.cumsum(p[: head.classes])[:-1]
+                eta[first], information[first] = np.log(above / (1 - above)).mean(), (1 - (p**3).sum()) / 3
     return eta.astype("float32"), np.maximum(information, 1e-4).astype("float32")
 
 
@@ -91,10 +91,10 @@ def _subspace(spec: GpmtSpec, data: Batch) -> tuple[Array, Array, Array]:
     return forward, backward, np.maximum(noise, held_out).clip(1.2 * NOISE_FLOOR)
 
 
-def _heads(read: Array, codes: Array, known: Array, information: Array) -> tuple[Array, float]:
+def _heads(read: Array, codes: Array, known: Array, information: Array, mass: Array) -> tuple[Array, float]:
     """W by one Newton step from the base rates, under the prior scale that has most evidence there."""
-    scores = codes * np.sqrt(information * known.sum(0) / ((codes**2).sum(0) + 1e-6))
-    spectrum, rotation = np.linalg.eigh(read.T @ read)
+    scores = mass * codes * np.sqrt(information * (mass * known).sum(0) / ((mass * codes**2).sum(0) + 1e-6))
+    spectrum, rotation = np.linalg.eigh(read.T @ (mass * read))
     slope = rotation.T @ (read.T @ scores)
     curvature = np.maximum(spectrum, 0)[:, None] * information * known.mean(0)
 
@@ -116,8 +116,9 @@ def spectral_start(spec: GpmtSpec, data: Batch) -> Start:
     h = embedding.pooled(each, share)
     read = features(spec, {"backward": backward}, h, data.cells, data.present)
     known = ~np.isnan(data.labels)[:, owner]
-    intercept, information = base_rates(spec.heads, data.labels)
-    heads, scale = _heads(read, data.codes, known, information)
+    intercept, information = base_rates(spec.heads, data.labels, data.mass)
+    mass = np.ones((len(read), 1), "float32") if data.mass is None else data.mass[:, None]
+    heads, scale = _heads(read, data.codes, known, information, mass)
     residual = np.ones(len(owner))
     for c in np.flatnonzero([spec.heads[t].kind == "real" for t in owner]):
         residual[c] = np.sqrt(ridge(read[known[:, c]], data.codes[known[:, c], c, None])[1].item())
@@ -138,23 +139,21 @@ def spectral_start(spec: GpmtSpec, data: Batch) -> Start:
         return (data.weight * curvature + prior) ** -0.5
 
     values = {"forward": forward, "backward": backward, "heads": heads, "intercept": intercept}
-    values |= {"graph_excess": np.log(noise - NOISE_FLOOR), "head_scale": np.array(np.log(scale))}
+    shared = np.sqrt(np.average(noise**2, 0, scored.sum(1) + 1e-6))  # one σ for each view
+    values |= {"graph_excess": np.log(shared - NOISE_FLOOR)[None], "head_scale": np.array(np.log(scale))}
     spreads = {
         "forward": spread(on_forward, np.repeat(spec.ranks, spec.ranks)[:, None]),
         "backward": spread(on_backward, spec.latent_size),
         "heads": spread(read.T**2 @ (informed + data.lambda2 * known), scale**-2),
         "intercept": spread(informed.sum(0), 1),
         "absence": spread(informed.sum(0) / 4, 4),
-        "graph_excess": spread(2 * scored.sum(1) * spec.widths, 4),
+        "graph_excess": spread(2 * scored.sum((0, 1)) * spec.widths, 4)[None],
+        **dict.fromkeys(("log_missing_variance", "log_missing_variance_by_target"), np.array(0.3)),
         "head_scale": np.array((2 * heads.size + 4) ** -0.5),
     }
-    if spec.completion == "product":  # one σ for each view
-        variance = np.average(noise**2, 0, scored.sum(1) + 1e-6)
-        values["graph_excess"] = np.log(np.sqrt(variance) - NOISE_FLOOR)[None]
-        spreads["graph_excess"] = spread(2 * scored.sum((0, 1)) * spec.widths, 4)[None]
     for family in families(spec.heads):
         if family.kind == "real":
             values["real_noise"] = np.log(np.maximum(residual[family.outputs], 0.02))
         elif family.kind == "ordinal":
-            values["ordinal_gap"] = np.log(4 / family.classes)[:, None]
+            values["ordinal_gap"] = np.asarray(family.priors()["ordinal_gap"].loc)
     return Start(values, spreads, scale, residual)

@@ -5,24 +5,27 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.typing import RcKeyType
 
 from pmtl_bayes import plots
 from pmtl_bayes.analysis.pointwise import training_positions
 from pmtl_bayes.analysis.sample import some_labelled
-from pmtl_bayes.data.tables import Table, as_table
+from pmtl_bayes.data.tables import Table, Tabular, as_table
 from pmtl_bayes.errors import DataWarning, InputError
-from pmtl_bayes.evaluation import evaluate
+from pmtl_bayes.estimator import PartialMultiTask
+from pmtl_bayes.evaluation import SURVIVAL_SCORES, evaluate
+from pmtl_bayes.inputs import Labels
 from pmtl_bayes.io.atomic import atomic_path
 from pmtl_bayes.report.markup import render
 
 ROWS, CELLS = 20_000, 400_000  # the most rows that are scored, and rows times targets
-SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "pmtl", "svg.image_inline": True}
+SVG: dict[RcKeyType, object] = {"svg.fonttype": "none", "svg.hashsalt": "pmtl", "svg.image_inline": True}
 
 
 class Picture(NamedTuple):
@@ -39,13 +42,15 @@ def picture(key: str, figure: Figure) -> Picture:
     return Picture(key, figure.get_suptitle(), base64.b64encode(image.getvalue()).decode())
 
 
-def pictures(model: Any, X: Table, y: pd.DataFrame) -> Iterator[Picture]:
+def pictures(model: PartialMultiTask, X: Table, y: Table) -> Iterator[Picture]:
     yield picture("calibration", plots.calibration(model, X, y))
     yield picture("missing", plots.missing_views(model, X))
     yield picture("weights", plots.view_weights(model))
     yield picture("worth", plots.view_worth(model, X))
     if len(model.schema_.views) > 1:
         yield picture("graph", plots.view_graph(model, X))
+    if model.fitted_.dependence is not None and len(model.fitted_.dependence.correlated):
+        yield picture("residuals", plots.residual_correlations(model))
     yield picture("embedding", plots.embedding(model, X, y))
     yield picture("arrivals", plots.arrivals(model, X))
 
@@ -69,18 +74,17 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
             "RMSE": paired("rmse", lambda value: f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"),
             "90% coverage": paired("coverage", "{:.0%}".format),
         }
+        | {name.capitalize(): paired(name, "{:.3f}".format) for name in SURVIVAL_SCORES if name in scores}
     )
     return table.loc[:, (table != "").any()]
 
 
-def write_report(model: Any, X: Any, y: Any, path: str | os.PathLike[str]) -> None:
+def write_report(model: PartialMultiTask, X: Tabular, y: Labels, path: str | os.PathLike[str]) -> None:
     """See `PartialMultiTask.report`. The page holds no row's id."""
     schema, whole = model.schema_, as_table(X)
-    numeric = sum(not target.classes for target in schema.targets)
-    cost = len(schema.targets) * (1 + numeric // 5)  # `evaluate` forecasts anew for each numeric target
     with atomic_path(path) as draft:
-        X, y = some_labelled(schema, whole, y, int(np.clip(CELLS // cost, 500, ROWS)))
-        if y.isna().all(axis=None):
+        X, y = some_labelled(schema, whole, y, int(np.clip(CELLS // len(schema.targets), 500, ROWS)))
+        if np.isnan(schema.labels(X, y)).all():
             raise InputError("y has no known label to score")
         rows = schema.rows(whole).take(slice(ROWS))  # any warning about the data comes here, once
         seen = training_positions(model, rows)[rows.present.any(1)] >= 0

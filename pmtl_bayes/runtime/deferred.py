@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["dist", "jax", "jnp", "numpyro"]
+__all__ = ["dist", "jax", "jnp", "multihost", "numpyro"]
 
 
 class Deferred(ModuleType):
@@ -20,5 +20,7 @@ if TYPE_CHECKING:
     import jax.numpy as jnp
     import numpyro
     import numpyro.distributions as dist
+    from jax.experimental import multihost_utils as multihost
 else:
     jax, jnp, numpyro, dist = map(Deferred, ("jax", "jax.numpy", "numpyro", "numpyro.distributions"))
+    multihost = Deferred("jax.experimental.multihost_utils")

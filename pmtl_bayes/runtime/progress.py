@@ -1,7 +1,7 @@
 """The progress bar of long work."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tqdm import tqdm
@@ -17,11 +17,11 @@ def track[T](steps: Iterable[T], label: str, show: bool = True) -> Iterable[T]:
 class Counted[T]:
     """Steps that are made on demand, with their number, so that a bar can show the time left."""
 
-    steps: Iterable[T]
+    steps: Callable[[], Iterable[T]]  # called for each pass
     count: int
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self.steps)
+        return iter(self.steps())
 
     def __len__(self) -> int:
         return self.count

@@ -8,7 +8,6 @@ import scipy
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.conjugate import Exact
-from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.graph import renormalised
 from pmtl_bayes.models.kernel import Basis
 from pmtl_bayes.stacked.completion import Edge, Node
@@ -34,10 +33,10 @@ def fit_delta(errors: Array, available: Array) -> Array:
         return loss.sum() + 0.1 * logits @ logits, 2 * (weights * (pull - loss)).sum(0) + 0.2 * logits
 
     count = available.shape[1]
-    found = scipy.optimize.minimize(
+    result = scipy.optimize.minimize(
         objective, np.zeros(count), jac=True, bounds=[(-9, 9)] * count, options={"maxiter": 12}
     )
-    return renormalised(np.exp(found.x), np.ones(count))
+    return renormalised(np.exp(result.x), np.ones(count))
 
 
 class Source(NamedTuple):
@@ -48,17 +47,14 @@ class Source(NamedTuple):
     features: Array | None = None
 
     @classmethod
-    def of(
-        cls, codes: Array, has: Array, curved: bool, groups: Array | None, rng: np.random.Generator
-    ) -> Source:
-        x = filled(codes)
+    def of(cls, x: Array, has: Array, curved: bool, groups: Array | None, rng: np.random.Generator) -> Source:
         if not curved or x.shape[1] not in CURVED or has.sum() < FEWEST:
             return cls(x)
         groups = None if groups is None else groups[has]
         basis = Basis.learn(x[has], np.ones(x.shape[1], "float32"), LANDMARKS, groups, rng)
-        own = basis(x[has], training=True)
-        features = np.zeros((len(x), own.shape[1]), "float32")
-        features[has] = own
+        seen = basis(x[has], training=True)
+        features = np.zeros((len(x), seen.shape[1]), "float32")
+        features[has] = seen
         return cls(x, basis, features)
 
 
@@ -78,8 +74,8 @@ def learn_edge(s: int, source: Source, both: Array, truth: Array, groups: Array 
     weights, others = regress(source.features)
     if (variance := (others**2).mean(0) + 1e-8).sum() > 0.99 * edge.variance.sum():
         return edge, errors
-    found = source.basis.regression(*weights)
-    return Edge(s, found.straight, found.intercept, variance, found.kernel, found.curved), others
+    curve = source.basis.regression(*weights)
+    return Edge(s, curve.straight, curve.intercept, variance, curve.kernel, curve.curved), others
 
 
 def learn_edges(

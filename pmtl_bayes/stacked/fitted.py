@@ -8,28 +8,23 @@ from typing import Self, cast
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Record, Rows
-from pmtl_bayes.assembly import Assembly, Completed, Identified, Predictor
+from pmtl_bayes.assembly import Assembly, Completed, Generator, Identified, Predictor
 from pmtl_bayes.inference.posterior import Posterior
-from pmtl_bayes.models.fusion import FusionData, FusionSpec, fuse, fusion
-from pmtl_bayes.stacked.experts import Experts, Scores
-from pmtl_bayes.stacked.identified import AXES, prior_draws
+from pmtl_bayes.inference.prior import draw_prior
+from pmtl_bayes.models.adjustment import Adjustment
+from pmtl_bayes.models.fusion import FusionData, FusionSpec, fuse, fusion, fusion_sites, priors
+from pmtl_bayes.models.mutual_information import Coupling
+from pmtl_bayes.models.priors import UserPrior
+from pmtl_bayes.stacked.completion import Graph
+from pmtl_bayes.stacked.experts import Experts
+from pmtl_bayes.stacked.experts.base import Scores
 from pmtl_bayes.stacked.outputs import Scale
 
 
 def fusion_data(scale: Scale, sets: Array, scores: Scores) -> FusionData:
-    channels = scores.scores(scale)
+    channels, site = scores.channels(scale), None if scores.site is None else scores.site[:, 0]
     present, base = (x.astype(channels.dtype) for x in (scores.present, scale.base))
-    return FusionData(channels, present, scores.leverage[:, sets], base, features=scores.features)
-
-
-def fusion_spec(experts: Experts) -> FusionSpec:
-    views, pairs = len(experts.views), () if experts.sharing is None else experts.sharing.pairs
-    return FusionSpec(experts.scale.heads, views, views + len(experts.names), pairs)
-
-
-def precise(rows: Rows) -> Rows:
-    """In float64, where a row's answer does not depend on how BLAS blocks the batch around it."""
-    return Rows(tuple(block.astype(float) for block in rows.blocks), rows.present)
+    return FusionData(channels, present, scores.leverage[:, sets], base, features=scores.features, site=site)
 
 
 @dataclass(frozen=True)
@@ -39,6 +34,7 @@ class Stack(Record, tag="stack"):
     experts: Experts
     posterior: Posterior
     axes: Array  # (C, z): the leading directions of the fused scores
+    priors: tuple[UserPrior, ...] = ()
 
     cut = True
 
@@ -46,43 +42,60 @@ class Stack(Record, tag="stack"):
     def expert_names(self) -> list[str]:
         return self.experts.names
 
+    @property
+    def graph(self) -> Graph:
+        return self.experts.reader.graph
+
+    @property
+    def spec(self) -> FusionSpec:
+        experts, deviation = self.experts, self.posterior.samples.get("site_deviation")
+        views, pairs = len(experts.views), () if experts.sharing is None else experts.sharing.pairs
+        sites = 0 if deviation is None else deviation.shape[-2]
+        return FusionSpec(experts.scale.heads, views, views + len(experts.others), pairs, sites, self.priors)
+
+    @property
+    def priors_in_force(self) -> tuple[dict[str, str], tuple[UserPrior, ...]]:
+        return {name: str(prior) for name, prior in priors(self.spec).items()}, self.priors
+
     def fused(self, scores: Scores, draws: int | None) -> Predictor:
         sites = self.posterior.thinned(draws)
-        eta, variance = fuse(
-            fusion_spec(self.experts), sites, fusion_data(self.experts.scale, self.experts.sets, scores)
-        )
+        eta, variance = fuse(self.spec, sites, fusion_data(self.experts.scale, self.experts.sets, scores))
         variance = np.broadcast_to(variance, (*eta.shape[:2], len(self.experts.sets)))
         return Predictor(eta, variance, {name: value[:, None] for name, value in sites.items()})
 
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
-        return self.fused(self.experts(precise(rows)), draws)
+        return self.fused(self.experts(rows.precise()), draws)
 
     def leverage(self, rows: Rows) -> Array:
-        return self.experts(precise(rows)).leverage[:, self.experts.sets]
+        return self.experts(rows.precise()).leverage[:, self.experts.sets]
 
-    def complete(self, rows: Rows) -> Completed:
-        return self.experts.reader.graph.complete(precise(rows))
+    def complete(self, rows: Rows, known: Array | None) -> Completed:
+        return self.graph.complete(rows.precise(), known)
 
-    def draw(self, rows: Rows, generators: Sequence[np.random.Generator]) -> list[Array]:
-        def normal(width: int) -> Array:
-            return np.stack([rng.standard_normal((len(rows), width)) for rng in generators])
-
-        return self.experts.reader.graph.complete(precise(rows), normal).mean
+    def draw(
+        self, rows: Rows, known: Array | None, generators: Sequence[Generator], seeds: Sequence[int] | None
+    ) -> list[Array]:
+        return self.graph.draw(rows.precise(), known, generators, seeds)
 
     def embed(self, rows: Rows) -> Array:
         return (self.predictor(rows, self.posterior.few).eta.mean(0) - self.experts.scale.base) @ self.axes
 
     def identified(self) -> Identified:
-        draws = {"delta": self.posterior.samples["delta"]} | self.posterior.samples
-        return {name: (value, AXES.get(name, ())) for name, value in draws.items()}
+        axes = {"delta": ("target", "expert")} | {
+            name: prior.axes for name, prior in priors(self.spec).items()
+        }
+        return {name: (self.posterior.samples[name], named) for name, named in axes.items()}
 
     def prior(self, draws: int, rng: np.random.Generator) -> Self:
-        sites = prior_draws(fusion_spec(self.experts), draws, rng)
-        return replace(self, posterior=Posterior("prior", {n: np.asarray(v)[None] for n, v in sites.items()}))
+        return replace(self, posterior=draw_prior(fusion_sites, self.spec, draws, rng))
 
-    def numpyro_model(self, rows: Rows, labels: Array | None) -> Callable[[], None]:
+    def numpyro_model(self, rows: Rows, labels: Array | None, adjustment: Adjustment) -> Callable[[], None]:
         data = fusion_data(self.experts.scale, self.experts.sets, self.experts(rows))
-        return partial(fusion, fusion_spec(self.experts), data._replace(labels=labels))
+        if self.spec.pairs:
+            data = data._replace(reach=(self.posterior.samples["free_weights"] != 0).any((0, 1)))
+            if labels is not None:
+                data = data._replace(coupling=Coupling(self.posterior.stats["mi_weight"], np.ones(len(rows))))
+        return partial(fusion, self.spec, data._replace(labels=labels, adjustment=adjustment))
 
 
 @dataclass(frozen=True)
@@ -90,7 +103,7 @@ class HeldOutScores:
     """An `assembly.HeldOut`."""
 
     positions: Array
-    multiplicity: Array | None
+    mass: Array
     scores: Scores
 
     def predictor(self, assembly: Assembly, index: Array | slice, draws: int | None) -> Predictor:

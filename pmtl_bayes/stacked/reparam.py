@@ -6,15 +6,15 @@ other. Here the weights are the coordinates, through a softplus: linear where la
 """
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Unpack, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
-from pmtl_bayes.inference.density import Density
-from pmtl_bayes.inference.nuts import fit_nuts
+from pmtl_bayes.inference.density import Data, Density, Trace
+from pmtl_bayes.inference.nuts import Sampling, fit_nuts
 from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.models.fusion import FusionSpec, delta_of
 
@@ -35,7 +35,7 @@ class SoftplusWeights(Density):
         spec = cast(FusionSpec, self.spec)
         return np.log(delta_of(spec, {"delta_logit": np.zeros(spec.experts, "float32")})[0])
 
-    def run(self, flat: Tensor, data: Any) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    def run(self, flat: Tensor, data: Data) -> tuple[Tensor, Tensor, Trace]:
         sites = self.unflatten(flat)
         free, (level, ratio) = sites["delta_logit"], sites["log_slope"]
         soft = jax.nn.softplus(free)
@@ -56,8 +56,9 @@ class SoftplusWeights(Density):
 
 
 def sample_fusion(
-    density: Density, data: Any, start: Array, rng: np.random.Generator, **options: Any
+    density: Density, data: Data, start: Array, rng: np.random.Generator, **options: Unpack[Sampling]
 ) -> Posterior:
     """`fit_nuts`, given the plain density of fusion and a point of it."""
     straight = SoftplusWeights(density.model, density.spec, density.sites)
-    return fit_nuts(straight, data, straight.place(start), rng, acceptance=0.93, **options)
+    options.setdefault("acceptance", 0.93)
+    return fit_nuts(straight, data, straight.place(start), rng, **options)

@@ -6,12 +6,12 @@ from itertools import combinations
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Head, Record
-from pmtl_bayes.assembly import Settings
+from pmtl_bayes.assembly import Settings, Training
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.models.bases import Projection
+from pmtl_bayes.models.families import owners
 from pmtl_bayes.models.fusion import DIRECTIONS, coupled_outputs
 from pmtl_bayes.models.kernel import Basis, Regression
-from pmtl_bayes.models.likelihoods import owners
 from pmtl_bayes.models.mutual_information import Pairs
 from pmtl_bayes.stacked.outputs import Scale
 
@@ -50,6 +50,13 @@ def choose_pairs(labels: Array, heads: tuple[Head, ...], settings: Settings) -> 
     return pairs
 
 
+def coupled_pairs(training: Training) -> Pairs:
+    """Those pairs, unless the factor is off."""
+    settings = training.settings
+    pairs = choose_pairs(training.labels, training.heads, settings)
+    return pairs if settings.mi_weight != 0 or settings.inference == "cccp" else ()
+
+
 def reach(heads: tuple[Head, ...], pairs: Pairs) -> Array:
     """(features, coupled outputs): 1 where a weight is free. A target reads its partners, and the basis."""
     linked, owner = (
@@ -80,6 +87,6 @@ class Sharing(Record, tag="sharing"):
         columns = coupled_outputs(scale.heads, self.pairs)
         scores, mean, owner = consensus[:, columns], scale.mean[columns], owners(scale.heads)[columns]
         odds = (mean + 1e-6) * np.exp(SLOPE * scores.clip(-2, 2))
-        total = odds @ (owner[:, None] == owner) + (scale.kinds[columns] != "categorical") * (1 - mean)
+        total = odds @ (owner[:, None] == owner) + ~scale.having("softmax")[columns] * (1 - mean)
         partners = PARTNER_SCALE * np.hstack([odds / total - mean, scores])
         return np.hstack([partners, self.directions(completed)])

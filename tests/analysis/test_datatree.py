@@ -14,8 +14,8 @@ from pmtl_bayes.analysis import observations
 from pmtl_bayes.analysis.pointwise import score_and_replicate, training_positions
 from pmtl_bayes.arrays import Head
 from pmtl_bayes.assembly import Predictor
+from pmtl_bayes.models.families import families, owners
 from pmtl_bayes.models.fusion import priors
-from pmtl_bayes.models.likelihoods import families, owners
 from pmtl_bayes.stacked.fitted import fusion_spec
 from tests.analysis import clinic
 

@@ -3,8 +3,8 @@ import pytest
 from scipy import integrate, stats
 
 from pmtl_bayes.arrays import Head
+from pmtl_bayes.inference.sampling import design_effect
 from pmtl_bayes.prediction.forecast import GRID, Forecast, count_quantiles
-from pmtl_bayes.stacked.sampling import design_effect
 
 REAL, COUNT = Head("real"), Head("count", cap=20)
 

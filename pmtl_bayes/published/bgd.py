@@ -7,12 +7,11 @@ units of their curvature, times a gain: a pass that raises the objective is undo
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, TypedDict, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 
 from pmtl_bayes.arrays import Tensor
 from pmtl_bayes.errors import FitError
@@ -20,13 +19,18 @@ from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.inference.standardised import Framed, Standardised
 from pmtl_bayes.models.dictionary import NEIGHBOURS
 from pmtl_bayes.models.embedding import by_view, pooled
-from pmtl_bayes.models.gpmt import Batch, GpmtSpec, alone, features
+from pmtl_bayes.models.families import families
+from pmtl_bayes.models.gpmt import Batch, GpmtSpec, alone, coupled_chances, features
 from pmtl_bayes.models.graph import renormalised
-from pmtl_bayes.models.likelihoods import families, observe
+from pmtl_bayes.models.mutual_information import joint_table, pointwise
 from pmtl_bayes.runtime.progress import track
-from pmtl_bayes.runtime.tracing import tracing
 
 LEG = 20_000  # rows, about, between updates of the progress bar
+
+
+class BgdOptions(TypedDict, total=False):
+    passes: int
+    tolerance: float
 
 
 class State(NamedTuple):
@@ -55,14 +59,15 @@ def view_losses(spec: GpmtSpec, values: dict[str, Tensor], data: Batch) -> Tenso
     together = pooled(each, renormalised(values["delta"], data.present))
 
     def loss(eta: Tensor, has: Tensor) -> Tensor:
-        labels = jnp.where(has[:, None] > 0, data.labels, jnp.nan)
-        with numpyro.handlers.trace() as trace, numpyro.handlers.condition(data=values):
-            observe(spec.heads, eta, jnp.zeros(labels.shape), labels)
-        sites = [trace[f"y_{family.kind}"] for family in families(spec.heads)]
-        return -sum(site["fn"].log_prob(site["value"]).sum() for site in sites) / (has @ known).sum()
+        total, labels = 0, jnp.nan_to_num(data.labels)
+        for family in families(spec.heads):
+            log_p = family.distribution(eta, jnp.zeros(labels.shape), values).log_prob(
+                labels[:, family.targets]
+            )
+            total += has @ jnp.where(known[:, family.targets], log_p, 0).sum(1)
+        return -total / (has @ known).sum()
 
-    with tracing():
-        losses = jax.vmap(lambda eta, has: loss(eta, has) - loss(together, has))(each, data.present.T)
+    losses = jax.vmap(lambda eta, has: loss(eta, has) - loss(together, has))(each, data.present.T)
     return jnp.where(jnp.isnan(losses), jnp.nanmax(losses), losses)  # a view that no labelled row has
 
 
@@ -79,6 +84,9 @@ def one_row(data: Batch, j: Tensor) -> Batch:
         neighbours=1 + np.arange(NEIGHBOURS)[None],
         linked=data.linked[row],
         weight=data.weight * len(data.labels),
+        mass=None if data.mass is None else data.mass[row],
+        site=None if data.site is None else data.site[row],
+        coupling=data.coupling and data.coupling._replace(mass=data.coupling.mass[row]),
     )
 
 
@@ -99,17 +107,27 @@ def _descend(
         def objective(flat: Tensor, blend: Tensor, rows: Batch) -> Tensor:
             return density.potential(flat, given(rows, blend, delta), jacobian=False)
 
-        def visit(j: Tensor, blocks: Any) -> Any:
+        def visit(j: Tensor, blocks: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             flat, blend = blocks
-            row, own, step = one_row(data, j), blend[j][None], (t * float(n) + j + 1) ** -0.5
-            flat -= state.gain * step * jax.grad(objective)(flat, own, row)
+            row, mixed, step = one_row(tabulated, j), blend[j][None], (t * float(n) + j + 1) ** -0.5
+            flat -= state.gain * step * jax.grad(objective)(flat, mixed, row)
             if spec.dictionary:
-                slope = jax.grad(objective, 1)(flat, own, row)[0] / n
+                slope = jax.grad(objective, 1)(flat, mixed, row)[0] / n
                 blend = blend.at[j].add(-jnp.minimum(step, safe[j]) * slope)
             return flat, blend
 
         # The curvature in a row of M is at most this trace, which keeps its steps stable for any λ2.
         values = _values(density, state.flat, given(data, state.blend, delta))
+        tabulated = data
+        if (
+            data.coupling is not None
+        ):  # a row's share of the factor is linear in it, given all the rows' table
+            table = joint_table(
+                spec.heads, spec.pairs, coupled_chances(spec, values, data), data.labels, data.coupling.mass
+            )
+            tabulated = data._replace(
+                coupling=data.coupling._replace(reference=pointwise(spec.heads, spec.pairs, table))
+            )
         safe = 1 / (NEIGHBOURS + data.lambda2 * _lengths(spec, values, data)[data.neighbours].sum(1))
         flat, blend = jax.lax.fori_loop(0, n, visit, (state.flat, state.blend))
         both = jax.tree.map(lambda *pair: jnp.stack(pair), (state.flat, state.blend), (flat, blend))
@@ -173,6 +191,6 @@ def fit_bgd(
         "objective": state.objective[: state.passes].astype(float),
     }
     stats["regret"] = -state.losses.astype(float)
-    found = density.posterior("bgd", state.flat[None, None], framed, stats)
+    posterior = density.posterior("bgd", state.flat[None, None], framed, stats)
     delta = np.asarray(fixed["delta"] if frozen else hedge(state.losses, passes))
-    return replace(found, samples=found.samples | {"delta": delta[None, None]})
+    return replace(posterior, samples=posterior.samples | {"delta": delta[None, None]})

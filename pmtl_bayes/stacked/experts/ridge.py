@@ -1,16 +1,23 @@
 """Square-loss experts: each predicts every output's deviation from its mean, on a `Basis`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Block
+from pmtl_bayes.arrays import Array, Block, Rows
+from pmtl_bayes.assembly import Training
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE
 from pmtl_bayes.inference.conjugate import Exact, Sums
+from pmtl_bayes.inference.sharded import accumulate, sums_of
 from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.runtime.parallel import each
+from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.stacked.outputs import Targets
 
+LANDMARKS = 512
+PART_ROWS = 2048  # of a streamed batch, for one thread
 PROBES = 16  # posterior draws of the weights, per set of labelled rows, that measure a new row's leverage
 
 
@@ -18,6 +25,38 @@ class Learned(NamedTuple):
     regression: Regression  # C outputs, then any probes
     scores: list[Array]  # held out, (n, C) for each copy of the rows
     leverage: list[Array]  # (n, label sets) for each copy
+
+
+def landmarks(training: Training) -> int:
+    return 0 if training.settings.basis == "linear" else LANDMARKS
+
+
+def streamed_sums(
+    training: Training,
+    targets: Targets,
+    bases: list[Basis],
+    read: Callable[[Rows], list[tuple[Block, Array]]],
+) -> list[dict[int, Sums]]:
+    """The further rows' sums for each basis, by label set. `read` gives each one's input, and its rows."""
+
+    def add_up(part: Training) -> list[tuple[tuple[int, int], Array]]:
+        batch, sums = targets.for_rows(part), []
+        for e, (x, has) in enumerate(read(part.rows)):
+            features, seen = bases[e](x), batch.take(has)
+            for s in range(targets.sets.max() + 1):
+                labelled, _, y = seen.label_set(s)
+                weights = None if seen.weights is None else seen.weights[labelled]
+                sums.append(((e, s), sums_of(features[labelled], y, weights)))
+        return sums
+
+    def pieces() -> Iterator[tuple[tuple[int, int], Array]]:
+        for batch in track(training.further or (), "rows", training.settings.progress):
+            # Like gaps go together, since the graph factorises a matrix for each pattern in a part.
+            parts = np.array_split(np.lexsort(batch.rows.present.T), -(-len(batch) // PART_ROWS))
+            yield from chain(*each(add_up, map(batch.take, parts)))
+
+    totals = accumulate(pieces())
+    return [{s: value for (basis, s), value in totals.items() if basis == e} for e in range(len(bases))]
 
 
 def leverage_of(probes: Array) -> Array:
@@ -36,7 +75,7 @@ def ridges(exact: Exact, owners: Array, smoothed: Array) -> tuple[Array, Array]:
     return ridge, factor
 
 
-def fit_kernel_expert(
+def fit_ridge(
     basis: Basis,
     copies: list[Block],
     targets: Targets,
@@ -57,31 +96,37 @@ def fit_kernel_expert(
     scores = [np.zeros((n, outputs), "float32") for _ in copies]
     leverage = [np.zeros((n, sets), "float32") for _ in copies]
     generators = None if rng is None else rng.spawn(sets)
-    smoothed = smooth & (targets.scale.kinds == "categorical")
+    smoothed = smooth & targets.scale.having("softmax")
 
     def fit_set(s: int) -> None:
         labelled, columns, y = targets.label_set(s)
-        groups = None if targets.groups is None else targets.groups[labelled]
-        if len(y) < 4 or (groups is not None and (groups == groups[0]).all()):
+        seen, rest = targets.take(labelled), (more or {}).get(s)
+        groups = seen.groups
+        if len(y) < FEWEST_PEOPLE or (groups is not None and (groups == groups[0]).all()):
             return
         rows = slice(None) if labelled.all() else labelled  # a slice makes no copy
-        exact = Exact.of(features[0][rows], y, groups, (more or {}).get(s))
+        exact = whole = Exact.of(features[0][rows], y, groups, rest, seen.weights, seen.multiplicity)
+        if (
+            groups is not None and rest is not None
+        ):  # a kept group may have further rows, which it must not see
+            exact = Exact.of(features[0][rows], y, groups, None, seen.mass)
         ridge, factor = ridges(exact, targets.owner[columns], smoothed[columns])
-        weights[:, columns], typical = factor * exact.weights(ridge)[0], np.median(ridge)
-        intercept[columns] = -exact.centre @ weights[:, columns]
+        growth = np.float32(whole.count / exact.count)
+        weights[:, columns], typical = factor * whole.weights(growth * ridge)[0], np.median(ridge)
+        intercept[columns] = -whole.centre @ weights[:, columns]
         if generators is not None:
             probes = slice(outputs + s * PROBES, outputs + (s + 1) * PROBES)
             weights[:, probes] = exact.weight_noise(typical, PROBES, generators[s])
             intercept[probes] = -exact.centre @ weights[:, probes]
         for copy, phi in enumerate(features):
-            probe = exact.probe(phi[rows]) if copy else exact.design
+            probe = exact.probe(phi[rows]) if copy else exact.rows
             scores[copy][np.ix_(labelled, columns)] = factor * (exact.held_out(ridge, probe) - exact.mean)
             scores[copy][np.ix_(~labelled, columns)] = (
                 phi[~labelled] @ weights[:, columns] + intercept[columns]
             )
             if generators is not None:
-                own = np.minimum(probe * probe @ exact.gains(typical[None])[:, 0], 1)
-                leverage[copy][:, s], leverage[copy][labelled, s] = own.mean(), own
+                share = np.minimum(probe * probe @ exact.gains(typical[None])[:, 0], 1)
+                leverage[copy][:, s], leverage[copy][labelled, s] = share.mean(), share
 
     each(fit_set, range(sets))
     return Learned(basis.regression(weights, intercept), scores, leverage)

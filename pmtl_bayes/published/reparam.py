@@ -6,15 +6,15 @@ them. Here one coordinate moves both factors of a product, and the ridges are st
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, Unpack, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
-from pmtl_bayes.inference.density import Density
-from pmtl_bayes.inference.nuts import fit_nuts, gradient
+from pmtl_bayes.inference.density import Density, Trace
+from pmtl_bayes.inference.nuts import Sampling, fit_nuts, gradient
 from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.standardised import Framed
 from pmtl_bayes.models.embedding import membership
@@ -25,7 +25,7 @@ CLEAR = 4.0  # the least signal, over its variance, of a latent axis that the da
 NUDGE = 0.02  # the step of the finite differences, in the logarithm of a view's Z_i
 
 
-class Bends(NamedTuple):
+class Following(NamedTuple):
     """How far each factor follows. What the priors alone decide stays put, or it would make a funnel."""
 
     framed: Framed  # with an anchor, along which Z_B is diagonal at the origin
@@ -35,14 +35,14 @@ class Bends(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Unbent(Density):
-    """The density of `models.gpmt` on `Bends`. The model and its sites are untouched.
+class Multiplicative(Density):
+    """The density of `models.gpmt` on `Following`. The model and its sites are untouched.
 
     Z_B's triangle along the anchor says how the latent space is stretched. The rest of Z_B and W are
     stretched with it, and Z against it. At the origin these are the coordinates of `Standardised`.
     """
 
-    def run(self, flat: Tensor, data: Bends) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    def run(self, flat: Tensor, data: Following) -> tuple[Tensor, Tensor, Trace]:
         (origin, unit, batch), spec = data.framed, cast(GpmtSpec, self.spec)
         first, sites = self.unflatten(origin), self.unflatten(origin + unit * flat)
         along, eye = sites["backward_free"] @ batch.anchor, np.eye(spec.latent_size, dtype=flat.dtype)
@@ -66,28 +66,32 @@ class Unbent(Density):
         return joint, jacobian + volume, trace
 
 
-def _tilt(density: Unbent, bends: Bends) -> Array:
+def _tilt(density: Multiplicative, following: Following) -> Array:
     """The growth of each Z_i that best makes up for a change in δ, by the curvature at the origin."""
-    origin, unit = np.asarray(bends.framed.origin), np.asarray(bends.framed.unit)
-    own = membership(cast(GpmtSpec, density.spec).ranks) * bends.rows
-    ways = np.array([density.flatten({"forward": rows[:, None]}) for rows in own]) * origin / unit
-    slopes = np.array([[gradient(density, s * way, bends)[1] for way in ways] for s in (NUDGE, -NUDGE)])
+    origin, unit = np.asarray(following.framed.origin), np.asarray(following.framed.unit)
+    moving = membership(cast(GpmtSpec, density.spec).ranks) * following.rows
+    ways = np.array([density.flatten({"forward": rows[:, None]}) for rows in moving]) * origin / unit
+    slopes = np.array([[gradient(density, s * way, following)[1] for way in ways] for s in (NUDGE, -NUDGE)])
     curvature = (slopes[0] - slopes[1]) / (2 * NUDGE)
     by_delta = density.unflatten(curvature / unit)["delta"]
-    found = -np.linalg.solve(curvature @ ways.T + 4 * np.eye(len(ways)), by_delta)
-    return np.nan_to_num(found).clip(-1, 1).astype(origin.dtype)
+    growth = -np.linalg.solve(curvature @ ways.T + 4 * np.eye(len(ways)), by_delta)
+    return np.nan_to_num(growth).clip(-1, 1).astype(origin.dtype)
 
 
 def sample_gpmt(
-    plain: Density, framed: Framed, spreads: dict[str, Array], rng: np.random.Generator, **options: Any
+    plain: Density,
+    framed: Framed,
+    spreads: dict[str, Array],
+    rng: np.random.Generator,
+    **options: Unpack[Sampling],
 ) -> Posterior:
     """`fit_nuts` from the origin, which is a variational mean with these `spreads` by site."""
-    density, spec = Unbent(plain.model, plain.spec, plain.sites), cast(GpmtSpec, plain.spec)
+    density, spec = Multiplicative(plain.model, plain.spec, plain.sites), cast(GpmtSpec, plain.spec)
     real, m = framed.origin.dtype, len(spec.ranks)
     rows = np.clip(1 - np.repeat(spec.ranks, spec.ranks) * (spreads["forward"] ** 2).mean(1), 0, 1)
     signal = (density.unflatten(np.asarray(framed.origin))["backward_free"] ** 2).sum(1)
     axes = signal > CLEAR * (spreads["backward_free"] ** 2).sum(1)
-    bends = Bends(framed, rows.astype(real), axes.astype(real), np.zeros((m, m - 1), real))
+    following = Following(framed, rows.astype(real), axes.astype(real), np.zeros((m, m - 1), real))
     if m > 1:
-        bends = bends._replace(tilt=_tilt(density, bends))
-    return fit_nuts(density, bends, density.flatten(), rng, **options)
+        following = following._replace(tilt=_tilt(density, following))
+    return fit_nuts(density, following, density.flatten(), rng, **options)

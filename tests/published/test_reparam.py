@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from pmtl_bayes.inference.unbent import Bends, Unbent
 
 from pmtl_bayes.arrays import Head, Rows
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.standardised import Framed
-from pmtl_bayes.inference.unbent import Bends, Unbent
 from pmtl_bayes.models.gpmt import gpmt
 from pmtl_bayes.published.problem import Problem
 

@@ -4,17 +4,23 @@ Such a row gets the soft label p(a | row, b) ∝ p(a | row) P(b | a), with the t
 labels are made once for each fold, without that fold's labels, so no held-out label returns through them.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 import scipy
 from scipy.special import log_softmax, softmax
 
-from pmtl_bayes.arrays import Array
+from pmtl_bayes.arrays import Array, Record
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.inference.conjugate import Exact
+from pmtl_bayes.inference.sampling import folds
+from pmtl_bayes.models.families import owners, responses
 from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.models.mutual_information import Pairs, coupled, one_hot
 from pmtl_bayes.runtime.parallel import each
-from pmtl_bayes.stacked.outputs import Targets, as_outputs
-from pmtl_bayes.stacked.sampling import folds
+from pmtl_bayes.stacked.experts.base import Inputs, Scores, Stage
+from pmtl_bayes.stacked.outputs import Scale, Targets
 
 FOLDS = 4
 EM_STEPS = 30
@@ -44,7 +50,7 @@ def classify(phi: Array, marked: Array, groups: Array | None, new: Array) -> Arr
     return softmax(float(heat) * (new @ weights + intercept), 1)
 
 
-def fit_borrower(
+def borrow(
     basis: Basis, copies: list[Array], labels: Array, pairs: Pairs, targets: Targets, rng: np.random.Generator
 ) -> tuple[Regression, list[Array]]:
     """The expert, and its held-out scores for each copy of the rows. They are 0 for an uncoupled target."""
@@ -64,16 +70,56 @@ def fit_borrower(
             taught = known[:, t] & (fold != k)
             prior = classify(phi[taught], marked[t][taught], targets.take(taught).groups, phi[lent])
             filled[k, lent] = soft_labels(prior, [marked[partner][lent] for partner in partners])
-        by_class = as_outputs(np.arange(heads[t].classes)[:, None], heads[t : t + 1])
-        exact = Exact.of(phi[used], np.hstack(filled[:, used] @ by_class), targets.take(used).groups)
+        by_class = (
+            responses(heads[t : t + 1], np.arange(heads[t].classes)[:, None]) * targets.learned[columns]
+        )
+        seen = targets.take(used)
+        exact = Exact.of(phi[used], np.hstack(filled[:, used] @ by_class), seen.groups, None, seen.mass)
         ridge = exact.choose_ridge(np.zeros(FOLDS * len(columns), int))
         weights[:, columns] = exact.weights(ridge)[0].reshape(-1, FOLDS, len(columns)).mean(1)
         intercept[columns] = -exact.centre @ weights[:, columns]
         for score, features in zip(scores, phis, strict=True):
             held = exact.held_out(ridge, exact.probe(features[used])) - exact.mean
             score[:, columns] = features @ weights[:, columns] + intercept[columns]
-            own_fold = held.reshape(len(held), FOLDS, -1)[np.arange(len(held)), fold[used]]
-            score[np.flatnonzero(used)[:, None], columns] = own_fold
+            in_fold = held.reshape(len(held), FOLDS, -1)[np.arange(len(held)), fold[used]]
+            score[np.flatnonzero(used)[:, None], columns] = in_fold
 
     each(fit_target, coupled(pairs))
     return basis.regression(weights, intercept), scores
+
+
+@dataclass(frozen=True)
+class Partners(Record, tag="partners"):
+    regression: Regression
+    pairs: Pairs
+
+    name, linked = "partners' rows", False
+
+    @classmethod
+    def suits(cls, training: Training, pairs: Pairs) -> bool:
+        return bool(pairs) and training.settings.mi_weight != 0
+
+    @classmethod
+    def fit(cls, stage: Stage) -> tuple[Self, list[Scores]]:
+        assert stage.basis is not None
+        copies, training, targets = (
+            [inputs.completed for inputs in stage.inputs],
+            stage.training,
+            stage.targets,
+        )
+        regression, held_out = borrow(
+            stage.basis, copies, training.labels, stage.pairs, targets, training.rng
+        )
+        expert = cls(regression, stage.pairs)
+        return expert, [
+            expert._added(*pair, targets.scale) for pair in zip(stage.scores, held_out, strict=True)
+        ]
+
+    def _added(self, scores: Scores, borrowed: Array, scale: Scale) -> Scores:
+        """For an uncoupled target it repeats the completed row's scores."""
+        return scores.plus(
+            self, np.where(np.isin(owners(scale.heads), coupled(self.pairs)), borrowed, scores.squared[0])
+        )
+
+    def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
+        return self._added(scores, self.regression(inputs.completed), scale)

@@ -1,0 +1,102 @@
+"""A piecewise-linear function of each column, under each output's own link, with a sparse prior."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from pmtl_bayes.arrays import Array, Record
+from pmtl_bayes.assembly import Training
+from pmtl_bayes.inference.conjugate import mean_shift
+from pmtl_bayes.inference.laplace import fit_mode
+from pmtl_bayes.models.bases import KNOTS, Hinges
+from pmtl_bayes.models.families import owners
+from pmtl_bayes.models.mutual_information import Pairs
+from pmtl_bayes.runtime.parallel import each
+from pmtl_bayes.stacked.experts.base import Inputs, Scores, Stage
+from pmtl_bayes.stacked.graph_fit import joint_widths
+from pmtl_bayes.stacked.outputs import Scale
+
+MOST_OUTPUTS = 24
+WORK = 4e10  # rows times outputs times the square of the number of features
+
+
+def features(hinges: Hinges, inputs: Inputs) -> Array:
+    return np.hstack([inputs.filled, hinges(inputs.cells), inputs.flags, np.ones_like(inputs.filled[:, :1])])
+
+
+def affordable_hinges(cells: Array, labelled: int) -> Hinges:
+    """The finest basis that the work allows."""
+    for knots in (KNOTS, (0.2, 0.5, 0.8), (0.5,), ()):
+        hinges = Hinges.learn(cells[:: -(-len(cells) // 3000)], knots)
+        if labelled * (cells.shape[1] + len(hinges.column)) ** 2 < WORK:
+            break
+    return hinges
+
+
+@dataclass(frozen=True)
+class Additive(Record, tag="additive"):
+    hinges: Hinges
+    weights: Array  # (p, C)
+
+    name, linked = "additive", True
+
+    @classmethod
+    def suits(cls, training: Training, pairs: Pairs) -> bool:
+        rows, codes, owner = training.rows, joint_widths(training.rows), owners(training.heads)
+        width, labelled = codes.sum(), (~np.isnan(training.labels)).sum(0)[owner].sum()
+        blocks = zip(codes, rows.blocks, strict=True)
+        columns = sum(d for d, x in blocks if d == x.shape[1] and not sparse.issparse(x))
+        tall = len(owner) <= MOST_OUTPUTS and len(rows) >= 60 and 4 * width * len(owner) <= labelled
+        tall = tall and 2 * columns >= width  # thresholds lie in columns, and not in principal directions
+        return bool(tall and labelled * width**2 < WORK and training.settings.basis != "linear")
+
+    @classmethod
+    def fit(cls, stage: Stage) -> tuple[Self, list[Scores]]:
+        targets, first, y, mass = stage.targets, stage.inputs[0], stage.targets.linked, stage.targets.mass
+        hinges, scale = affordable_hinges(first.cells, int((~np.isnan(y)).sum())), targets.scale
+        phis, width, flags = (
+            [features(hinges, x) for x in stage.inputs],
+            first.cells.shape[1],
+            first.flags.shape[1],
+        )
+        bent, bends = np.unique(hinges.column, return_inverse=True)
+        block = np.concatenate([np.arange(width), width + bends, width + len(bent) + np.arange(flags)])
+        kind = np.unique(np.repeat([0, 1, 2], [width, len(bent), flags]), return_inverse=True)[1]
+        weights = np.zeros((phis[0].shape[1], y.shape[1]), "float32")
+        scores = [np.zeros_like(y) for _ in phis]
+
+        def fit_output(c: int) -> None:
+            known = ~np.isnan(y[:, c])
+            labels, groups = y[known, c], None if targets.groups is None else targets.groups[known]
+            if len(labels) < 20 or not targets.learned[c]:
+                return
+            mode = fit_mode(phis[0][known], labels, scale.logistic[c], block, kind, mass[known])
+            weights[:, c] = mode.weights
+            weights[-1, c] -= scale.log_odds[c]
+            centred = labels - np.average(labels, weights=mass[known])
+            shift = mean_shift(centred[:, None], groups, mass[known].sum(), mass[known, None])[:, 0]
+            shift /= np.average(centred**2, weights=mass[known]) if scale.logistic[c] else 1
+            for score, phi in zip(scores, phis, strict=True):
+                score[:, c] = phi @ weights[:, c]
+                score[known, c] = (
+                    mode.held_out(phi[known], groups, phi is phis[0]) - scale.log_odds[c] + shift
+                )
+
+        each(fit_output, range(y.shape[1]))
+        expert = cls(hinges, weights)
+        stage.relevance = expert.relevance(first)
+        return expert, [copy.plus(expert, score) for copy, score in zip(stage.scores, scores, strict=True)]
+
+    def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
+        return scores.plus(self, features(self.hinges, inputs) @ self.weights)
+
+    def relevance(self, inputs: Inputs) -> Array:
+        """Each column's share of the variance that it explains, averaged over the outputs; the mean is 1."""
+        width = inputs.cells.shape[1]
+        explained = self.weights[:width] ** 2 * inputs.filled.var(0)[:, None]
+        np.add.at(
+            explained, self.hinges.column, 0.2 * self.weights[width : width + len(self.hinges.column)] ** 2
+        )
+        return width * (explained / (explained.sum(0) + 1e-9)).mean(1)

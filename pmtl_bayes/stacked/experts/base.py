@@ -1,0 +1,127 @@
+"""What every expert reads, what it gives, and what it is fitted on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from pmtl_bayes.arrays import Array, Record, Rows
+from pmtl_bayes.assembly import Training
+from pmtl_bayes.models.kernel import Basis
+from pmtl_bayes.models.mutual_information import Pairs
+from pmtl_bayes.stacked.completion import Graph
+from pmtl_bayes.stacked.outputs import Scale, Targets
+
+
+class Scores(NamedTuple):
+    """The experts' predictions for some rows."""
+
+    views: Array  # (m, n, C), 0 for a missing view
+    squared: list[Array]  # (n, C) from each further square-loss expert
+    linked: list[Array]  # and from each expert under the targets' own links
+    leverage: Array  # (n, label sets)
+    present: Array  # (n, m)
+    site: Array | None = None  # (n, 1)
+    features: Array | None = None  # (n, F), where targets are coupled
+
+    @classmethod
+    def of(cls, rows: Rows, views: Array) -> Scores:
+        site = None if rows.site is None else rows.site[:, None]
+        return cls(views, [], [], np.zeros((len(rows), 0)), rows.present, site)
+
+    @classmethod
+    def combined(cls, function: Callable[..., Array], *parts: Scores) -> Scores:
+        """A function of each array, or of the like arrays of several."""
+        fields = zip(*parts, strict=True)
+        return cls(
+            *(
+                list(map(function, *f, strict=True))
+                if isinstance(f[0], list)
+                else f[0]
+                if f[0] is None
+                else function(*f)
+                for f in fields
+            )
+        )
+
+    def take(self, rows: Array | slice) -> Scores:
+        return self.combined(lambda array: array[..., rows, :], self)
+
+    def plus(self, expert: Expert, scores: Array) -> Scores:
+        """With one more expert's."""
+        if expert.linked:
+            return self._replace(linked=[*self.linked, scores])
+        return self._replace(squared=[*self.squared, scores])
+
+    def consensus(self, scale: Scale) -> Array:
+        """A rough pooling of the first experts, as a square-loss score, for the later ones to read."""
+        count = np.maximum(self.present.sum(1, keepdims=True), 1).astype(self.views.dtype)
+        kernels = (self.views.sum(0) / np.sqrt(count) + self.squared[0]) / 2
+        return (kernels + 2 * scale.unlinked(np.mean(self.linked, 0))) / 3 if self.linked else kernels
+
+    def channels(self, scale: Scale) -> Array:
+        """Every expert's two channels, laid out for `models.fusion`: (C, 2, E, n)."""
+        both = np.stack(scale.channels(np.concatenate([self.views, self.squared])))
+        if self.linked:
+            both = np.concatenate([both, scale.linked(np.stack(self.linked))], axis=1)
+        return np.ascontiguousarray(both.transpose(3, 0, 1, 2))
+
+
+class Inputs(NamedTuple):
+    """Partial rows, as the experts that see a whole row read them."""
+
+    completed: Array  # all the codes with their gaps filled, and then the flags
+    cells: Array  # a narrow table of columns and leading codes, with NaN for missing
+    filled: Array  # the same, with its gaps filled
+    flags: Array  # which cells are missing, where that is informative
+    absence: (
+        Array  # and where it is not, (n, m): 1 for an absent view, or in training -1 if it never was there
+    )
+
+
+@dataclass(frozen=True)
+class Reader(Record, tag="reader"):
+    graph: Graph
+    flagged: Array  # the codes whose absence is a feature
+    informative: bool = False
+
+    def __call__(self, rows: Rows) -> Inputs:
+        codes = self.graph.encode(rows)
+        completed, leading = self.graph.expect(codes, rows.present), self.graph.leading(codes)
+        flags = 2 * np.isnan(leading[:, self.flagged]).astype(leading.dtype)
+        absence = (~rows.present[:, : 0 if self.informative else None]).astype(leading.dtype)
+        return Inputs(np.hstack([*completed, flags]), leading, self.graph.leading(completed), flags, absence)
+
+
+@dataclass
+class Stage:
+    """The training rows, and what the experts so far have made of them."""
+
+    training: Training
+    targets: Targets
+    pairs: Pairs
+    reader: Reader
+    worth: Array  # (m,) how much each view explains by itself
+    inputs: list[Inputs]  # of the rows, and of any copy with views hidden
+    scores: list[Scores]  # held out, for each of those
+    relevance: Array | None = field(default=None)  # of each column of the narrow table, once it is measured
+    basis: Basis | None = field(default=None)  # of the completed row, once it is learned
+
+
+class Expert(Protocol):
+    """A regression of every output on the whole row. It is a `Record`."""
+
+    name: str
+    linked: bool  # its scores are on the scale of each output's link, and not of its mean
+
+    @classmethod
+    def suits(cls, training: Training, pairs: Pairs) -> bool:
+        """By the data's shape alone, so that fusion can compile before the experts exist."""
+
+    @classmethod
+    def fit(cls, stage: Stage) -> tuple[Self, list[Scores]]:
+        """The expert, and the stage's scores with its own held-out ones."""
+
+    def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
+        """The earlier experts' scores, with its own."""

@@ -1,0 +1,61 @@
+"""A kernel regression on the whole row, as the graph completes it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from pmtl_bayes.arrays import Array, Record
+from pmtl_bayes.assembly import Training
+from pmtl_bayes.models.kernel import Basis, Regression
+from pmtl_bayes.models.mutual_information import Pairs
+from pmtl_bayes.stacked.experts.base import Inputs, Scores, Stage
+from pmtl_bayes.stacked.experts.ridge import fit_ridge, landmarks, leverage_of, streamed_sums
+from pmtl_bayes.stacked.outputs import Scale
+
+
+def code_scales(stage: Stage) -> Array:
+    """Each code's weight in the kernel. A sparse view counts as if it were standardised."""
+    scales, graph = [], stage.reader.graph
+    for node, span, block in zip(graph.nodes, graph.spans, stage.training.rows.blocks, strict=True):
+        total = node.variance.sum() + node.leftover.sum() + 1e-9
+        scales.append(np.full(node.codes, np.sqrt(block.shape[1] / total) if sparse.issparse(block) else 1.0))
+        if stage.relevance is not None and node.projection is None:
+            scales[-1] *= (stage.relevance[span] + 0.05) ** 0.3
+    return np.concatenate([*scales, np.full(len(stage.reader.flagged), 0.5)]).astype("float32")
+
+
+@dataclass(frozen=True)
+class CompletedRow(Record, tag="completed_row"):
+    regression: Regression  # the outputs, and then the probes of its leverage
+
+    name, linked = "completed row", False
+
+    @classmethod
+    def suits(cls, training: Training, pairs: Pairs) -> bool:
+        return True
+
+    @classmethod
+    def fit(cls, stage: Stage) -> tuple[Self, list[Scores]]:
+        training, targets, copies = stage.training, stage.targets, [x.completed for x in stage.inputs]
+        size = landmarks(training) if stage.relevance is None else landmarks(training) * 5 // 8
+        stage.basis = Basis.learn(copies[0], code_scales(stage), size, targets.groups, training.rng)
+        (more,) = streamed_sums(
+            training,
+            targets,
+            [stage.basis],
+            lambda part: [(stage.reader(part).completed, np.ones(len(part), bool))],
+        )
+        learned = fit_ridge(stage.basis, copies, targets, more, training.rng)
+        expert, parts = (
+            cls(learned.regression),
+            zip(stage.scores, learned.scores, learned.leverage, strict=True),
+        )
+        return expert, [
+            copy.plus(expert, scores)._replace(leverage=leverage) for copy, scores, leverage in parts
+        ]
+
+    def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
+        outputs, probes = np.hsplit(self.regression(inputs.completed), [len(scale.mean)])
+        return scores.plus(self, outputs)._replace(leverage=leverage_of(probes))
