@@ -43,6 +43,7 @@ class Head(Record, tag="head"):
     cap: float = float("inf")  # the largest possible count
     floor: float = -float("inf")  # a real label's 0, if it is never negative
     log_scale: float = 0.0  # of a label that spans orders of magnitude: the sd of its logarithm
+    contrasts: tuple[tuple[float, ...], ...] = ()  # of an ordinal's classes, whose odds are not proportional
     knots: tuple[float, ...] = ()  # the times from 0 that cut the follow-up into intervals
     hazards: tuple[tuple[float, ...], ...] = ()  # the life table's log hazards, by interval and cause
 

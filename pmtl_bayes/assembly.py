@@ -102,6 +102,10 @@ class Assembly(Protocol):
         """Holds the site `delta`."""
 
     @property
+    def heads(self) -> tuple[Head, ...]:
+        """The targets, with any outputs that the fit has added."""
+
+    @property
     def expert_names(self) -> list[str]:
         """What δ weighs after the views."""
 

@@ -48,8 +48,8 @@ def to_datatree(model: State, X: Features | None, y: Labels | None) -> xarray.Da
     posterior, (for_prior, for_replicas) = assembly.posterior, np.random.default_rng(0).spawn(2)
     observed = {} if X is None else observation_groups(model, assembly, X, y, for_replicas)
     groups = {
-        "posterior": _group(in_user_units(model.schema_, assembly.identified()), labels),
-        "prior": _group(in_user_units(model.schema_, _prior(assembly, for_prior)), labels),
+        "posterior": _group(in_user_units(model, assembly.identified()), labels),
+        "prior": _group(in_user_units(model, _prior(assembly, for_prior)), labels),
     }
     shape = posterior.samples["delta"].shape[:2]
     per_draw: Identified = {name: (v, ()) for name, v in posterior.stats.items() if np.shape(v) == shape}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from pmtl_bayes.arrays import Array
+from pmtl_bayes.arrays import Array, Head
 from pmtl_bayes.assembly import Identified
 from pmtl_bayes.data.counts import Counts
 from pmtl_bayes.data.schema import Schema
@@ -35,9 +35,9 @@ def weights(model: State) -> pd.DataFrame:
     return pd.DataFrame(np.broadcast_to(delta, (len(targets), len(names))), targets, names)
 
 
-def _outputs(schema: Schema) -> list[str]:
+def _outputs(schema: Schema, heads: tuple[Head, ...]) -> list[str]:
     names: list[object] = []
-    for target in schema.targets:
+    for target, head in zip(schema.targets, heads, strict=True):
         classes = [*target.classes, "other"][: target.head.classes]
         if target.follow_up:
             names += [
@@ -49,6 +49,7 @@ def _outputs(schema: Schema) -> list[str]:
             names.append(
                 target.name if target.offset is None else f"log({target.name} + {target.offset:.3g})"
             )
+        names += [f"{target.name}, contrast {j + 1}" for j in range(len(head.contrasts))]
     return distinct(names)
 
 
@@ -81,9 +82,10 @@ def column_units(schema: Schema) -> tuple[Array, Array]:
     return np.nan_to_num(np.concatenate(origins)), np.nan_to_num(np.concatenate(units))
 
 
-def in_user_units(schema: Schema, quantities: Identified) -> Identified:
+def in_user_units(model: State, quantities: Identified) -> Identified:
     """From the models' scale, where real targets and numeric columns are standardised."""
-    draws, owner = {name: value for name, (value, _) in quantities.items()}, owners(schema.heads)
+    schema, owner = model.schema_, owners(model.fitted_.heads)
+    draws = {name: value for name, (value, _) in quantities.items()}
     centre, scale = np.array([(target.centre, target.scale) for target in schema.targets]).T
     if "real_noise" in draws:
         draws["real_noise"] = draws["real_noise"] * scale[[head.kind == "real" for head in schema.heads]]
@@ -108,7 +110,7 @@ def coordinates(model: State) -> dict[str, Sequence[str]]:
         "source": views,
         "expert": expert_names(model),
         "target": targets,
-        "output": _outputs(schema),
+        "output": _outputs(schema, model.fitted_.heads),
         "feature": _features(schema),
         **{f"{f.kind}_target": [targets[t] for t in f.targets] for f in families(schema.heads)},
         "site": distinct(schema.sites),

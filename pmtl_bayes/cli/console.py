@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from typing import Any
 
 from pmtl_bayes.errors import DataWarning, FitWarning
 
@@ -15,7 +14,7 @@ def one_line_warnings() -> None:
     """Show each distinct warning once, without its source line. Call inside `warnings.catch_warnings`."""
     shown = set()
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown:
             shown.add(str(message))
             say(f"warning: {message}")

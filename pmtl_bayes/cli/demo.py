@@ -2,7 +2,6 @@
 
 import textwrap
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,10 @@ import pandas as pd
 import pmtl_bayes
 from pmtl_bayes.cli.answers import PAGE_SUFFIXES
 from pmtl_bayes.cli.files import guard, readable
+from pmtl_bayes.data.names import Label
+from pmtl_bayes.data.targets import Target
 from pmtl_bayes.errors import InputError
+from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.evaluation import evaluate
 
 TRAINING_SHARE = 0.7
@@ -28,7 +30,7 @@ def _people(views_had: pd.Series, y: pd.DataFrame) -> pd.Index:
     return ranked[[0, len(ranked) // 2, -1]].unique()
 
 
-def _forecast(model: Any, person: pd.DataFrame, answers: pd.Series) -> pd.DataFrame:
+def _forecast(model: PartialMultiTask, person: pd.DataFrame, answers: pd.Series) -> pd.DataFrame:
     """One person's predictions in words, beside their own answers."""
     best, chances, ends = (
         call(person).iloc[0] for call in (model.predict, model.predict_proba, model.predict_interval)
@@ -48,10 +50,19 @@ def _forecast(model: Any, person: pd.DataFrame, answers: pd.Series) -> pd.DataFr
     return pd.DataFrame(rows, columns=["target", "predicted", "answered"])
 
 
-def _label(target: Any, value: Any) -> str:
+def _label(target: Target, value: Label) -> str:
     if isinstance(value, str):
         return value
     return ("no", "yes")[target.classes.index(value)] if target.kind == "binary" else f"{value:g}"
+
+
+def _loss(model: PartialMultiTask, X: pd.DataFrame, labels: pd.Series, known: pd.DataFrame | None) -> float:
+    chances = model.predict_proba(X, known)[labels.name][labels.notna()]
+    return float(
+        -np.log(
+            chances.to_numpy()[np.arange(len(chances)), chances.columns.get_indexer(labels.dropna())]
+        ).mean()
+    )
 
 
 def demo(args: Namespace) -> None:
@@ -66,7 +77,7 @@ def demo(args: Namespace) -> None:
     _heading(
         f"Fitting {len(survey.targets)} targets from {len(survey.views)} views, on {len(train):,} people."
     )
-    model = pmtl_bayes.PartialMultiTask(views=survey.views, targets=survey.targets, random_state=0)
+    model = PartialMultiTask(views=survey.views, targets=survey.targets, random_state=0)
     model.fit(survey.X.iloc[train], survey.y.iloc[train])
 
     _heading(f"Scores on {len(test):,} other people. 'base' is the prediction for someone with no views.")
@@ -78,6 +89,14 @@ def demo(args: Namespace) -> None:
         gaps = f"lacks {', '.join(lacking)}" if lacking else "has every view"
         _heading(f"Participant {person} {gaps}.")
         print(readable(_forecast(model, X.loc[[person]], y.loc[person])))
+
+    binary = [target.name for target in model.schema_.targets if target.kind == "binary"]
+    _heading("With known=, each answer is also given the person's other labels. The log loss falls:")
+    losses = [
+        (name, *(_loss(model, X, y[name], known) for known in (None, y.drop(columns=name))))
+        for name in binary
+    ]
+    print(readable(pd.DataFrame(losses, columns=["target", "views alone", "with the other labels"])))
 
     model.report(X, y, args.output)
     _heading(f"Wrote {args.output}, with plots and diagnostics.")

@@ -1,10 +1,10 @@
 """The commands and their arguments. This module imports only the standard library."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 TABLES = "CSV, TSV, Parquet or .xlsx"
 
@@ -40,7 +40,9 @@ def _cost(text: str) -> tuple[str, float]:
 
 
 def _add_data(parser: Parser, *, ids: bool = True) -> None:
-    parser.add_argument("data", nargs="?", metavar="DATA", help=f"a table: {TABLES}")
+    parser.add_argument(
+        "data", nargs="?", metavar="DATA", help="a table: text, Parquet, .xlsx, SPSS, Stata, SAS or .h5mu"
+    )
     _add_repeated(parser, "--view", "NAME=FILE", "a view's own table, joined on the id column", type=_pair)
     if ids:
         parser.add_argument("--id", metavar="COLUMN", help="the column that names each row")
@@ -49,10 +51,16 @@ def _add_data(parser: Parser, *, ids: bool = True) -> None:
     )
 
 
-def _add_repeated(parser: Parser, flag: str, metavar: str, help: str, **options: Any) -> None:
+def _add_repeated(
+    parser: Parser, flag: str, metavar: str, help: str, type: Callable[[str], object] = str
+) -> None:
     parser.add_argument(
-        flag, action="append", default=[], metavar=metavar, help=f"{help} (repeatable)", **options
+        flag, action="append", default=[], metavar=metavar, help=f"{help} (repeatable)", type=type
     )
+
+
+def _add_known(parser: Parser) -> None:
+    parser.add_argument("--known", action="store_true", help="use the labels that the data has")
 
 
 def _add_output(parser: Parser, help: str, default: str | None = None) -> None:
@@ -101,15 +109,18 @@ def build_parser() -> Parser:
 
     predict = command("predict", "answers.predict", "predict every target, with probabilities and intervals")
     _add_data(predict)
+    _add_known(predict)
+    _add_repeated(predict, "--time", "TIME", "add the probability of no event by then", type=float)
     predict.add_argument("--prob", type=_probability, default=0.9, help="of each interval (default: 0.9)")
     _add_output(predict, TABLES)
 
     impute = command("impute", "answers.impute", "fill the gaps in the views")
     _add_data(impute)
+    _add_known(impute)
     how = impute.add_mutually_exclusive_group()
     how.add_argument("--intervals", action="store_true", help="add the ends of each number's interval")
     how.add_argument(
-        "--draws", type=int, metavar="N", help="stack N completed tables, for multiple imputation"
+        "--draws", type=int, metavar="N", help="stack N completed tables, drawn given the data's labels"
     )
     impute.add_argument("--prob", type=_probability, help="of each interval (default: 0.9)")
     impute.add_argument("--seed", type=int, default=0, help="for the draws (default: 0)")
@@ -121,6 +132,7 @@ def build_parser() -> Parser:
 
     ask = command("next-view", "answers.next_view", "rank each row's missing views by information per cost")
     _add_data(ask)
+    _add_known(ask)
     _add_repeated(ask, "--cost", "VIEW=COST", "a view's cost, in place of the TOML file's", type=_cost)
     _add_repeated(ask, "--target", "NAME", "a target that matters; all, if none is named")
     ask.add_argument(
@@ -134,6 +146,10 @@ def build_parser() -> Parser:
     mapping.add_argument("--prob", type=_probability, default=0.9, help="of each interval (default: 0.9)")
     mapping.add_argument("--plot", type=Path, metavar="FILE", help="draw a heat map: .png, .svg or .pdf")
     _add_output(mapping, TABLES)
+
+    update = command("recalibrate", "answers.recalibrate", "update a model on a new site's few labelled rows")
+    _add_data(update)
+    _add_output(update, "the new model file", "recalibrated.pmtl")
 
     report = command("report", "answers.report", "write an HTML page of scores, plots and diagnostics")
     _add_data(report)

@@ -23,7 +23,9 @@ def init(args: Namespace) -> None:
     guard(args, args.output)
     if args.output.exists():
         raise InputError(f"{args.output} exists and may hold your edits; delete it, or name another with -o")
-    text = draft_spec(data_paths(args), args.target, args.id, args.decimal)
+    text, faults = draft_spec(data_paths(args), args.target, args.id, args.decimal)
+    for fault in faults:
+        say(f"warning: {fault}")
     with atomic_path(args.output) as draft:
         draft.write_text(text, "utf-8")
     say(f"wrote {args.output}; check its views and targets, then run `pmtl-bayes fit`")
@@ -39,7 +41,7 @@ def fit(args: Namespace) -> None:
     model = pmtl_bayes.PartialMultiTask()
     spec = read_spec(args.spec, [option for option in model.get_params() if option not in KEYS])
     reading, rest = replace(spec, decimal=args.decimal or spec.decimal), None
-    if spec.model.get("preset") is None and (file := lone_parquet(args)) is not None:
+    if spec.model.get("preset") is None and not spec.layout and (file := lone_parquet(args)) is not None:
         options = model.get_params() | spec.model | {"targets": spec.targets, "categorical": spec.categorical}
         sample, multiplicity = draw_sample(file, options, spec.groups)
         training = read_training({None: file.cells(sample)}, reading)
@@ -55,7 +57,7 @@ def fit(args: Namespace) -> None:
         training.data.X, training.data.y, training.groups, training.weights, rest
     )
     model._warn_if_untrusted()
-    model.metadata_ = training.metadata | {"decimal": spec.decimal}
+    model.metadata_ = {**training.metadata} | {"decimal": spec.decimal}
     model.save(args.output)
     say(f"wrote {args.output}")
     print(model)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Block, Record
 from pmtl_bayes.data.cells import NO_INFINITY
-from pmtl_bayes.data.privacy import FEWEST_PEOPLE, headcounts, quantiles
+from pmtl_bayes.data.privacy import FEWEST_IN_WEIGHTS, headcounts, quantiles
 from pmtl_bayes.data.scaling import chunks
 from pmtl_bayes.data.support import Support
 from pmtl_bayes.data.tables import Table
@@ -31,7 +31,9 @@ class Counts(Record, tag="counts"):
     def learn(cls, matrix: sparse.csr_array, present: Array, kinds: Array, people: Array | None) -> Counts:
         """Fit to a matrix from `compress`."""
         values, columns, width = matrix.data, matrix.indices, matrix.shape[1]
-        used = headcounts(columns, width, None if people is None else people[_rows(matrix)]) >= FEWEST_PEOPLE
+        used = (
+            headcounts(columns, width, None if people is None else people[_rows(matrix)]) >= FEWEST_IN_WEIGHTS
+        )
         values, columns = values[used[columns]].astype(float), columns[used[columns]]
         sizes = np.sort(np.abs(values))
         typical = float(quantiles(sizes, (0.5,))[0]) if len(sizes) else 1.0
@@ -42,7 +44,7 @@ class Counts(Record, tag="counts"):
             return np.bincount(columns, marked, width)
 
         counts, order = np.bincount(columns, minlength=width), np.lexsort([values, columns])
-        ends, inwards = counts.cumsum()[used], np.arange(FEWEST_PEOPLE)[:, None]
+        ends, inwards = counts.cumsum()[used], np.arange(FEWEST_IN_WEIGHTS)[:, None]
         low, high = np.zeros((2, width))
         low[used] = values[order[ends - counts[used] + inwards]].mean(0).clip(max=0)
         high[used] = values[order[ends - 1 - inwards]].mean(0).clip(min=0)

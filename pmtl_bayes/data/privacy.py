@@ -5,7 +5,9 @@ import numpy as np
 from pmtl_bayes.arrays import Array
 
 FEWEST_PEOPLE = 5
+FEWEST_IN_WEIGHTS = 3  # for what is mixed with much else: a class's weights, a word's, or a kernel's landmark
 FEWEST_GROUPS = 20  # fewer groups than this are sites or batches, and not people
+WILD = 3.0  # how far beyond the other values a wild one is, in units of their range
 DEPTH = 2 * FEWEST_PEOPLE - 1  # how many of the most extreme people decide where a range ends
 
 
@@ -40,17 +42,25 @@ def tails(cells: Array, people: Array | None) -> Array:
     return ends
 
 
-def range_end(tail: Array) -> Array:
-    """Where each column's range ends, given one of its `tails`. It is NaN if too few people have the column.
+def range_ends(ends: Array) -> Array:
+    """(2, d): where each column's range is estimated to end, from its `tails`. NaN if too few people have it.
 
-    It is the value of the fifth person if five share it, and otherwise the mean of the first five.
+    An end that five people share is kept. Any other is extrapolated from the mean of the outermost five and
+    the mean of the next five, though not past 0, 1 or 100. A wild value counts as the fifth.
     """
-    shared = (tail[:FEWEST_PEOPLE] == tail[FEWEST_PEOPLE - 1 :]).any(0)
-    return np.where(shared, tail[FEWEST_PEOPLE - 1], tail[:FEWEST_PEOPLE].mean(0))
+    fifth = ends[:, FEWEST_PEOPLE - 1]
+    outer, inner = ends[:, :FEWEST_PEOPLE], ends[:, FEWEST_PEOPLE - 1 :]
+    wild = np.abs(outer - fifth[:, None]) > WILD * np.abs(fifth[1] - fifth[0])
+    mean = np.where(wild & ~np.isnan(inner[:, -1:]), fifth[:, None], outer).mean(1)
+    beyond = mean + 0.75 * np.nan_to_num(mean - inner.mean(1))
+    for limit in (0, 1, 100):
+        crossed = ((beyond - limit) * (mean - limit) < 0) & ((ends[:, 0] - limit) * (mean - limit) >= 0)
+        beyond = np.where(crossed, limit, beyond)
+    return np.where((outer == inner).any(1), fifth, beyond)
 
 
 def order_means(ordered: Array, at: Array, count: Array | int) -> Array:
-    """For each sorted row of `count` values, the mean of those nearest to position `at`: a private quantile."""
+    """For each sorted row of `count` values, the mean of the few around position `at`."""
     first = np.clip(at - FEWEST_PEOPLE // 2, 0, np.maximum(count - FEWEST_PEOPLE, 0))
     window = np.minimum(first[..., None] + np.arange(FEWEST_PEOPLE), np.asarray(count)[..., None] - 1)
     values = np.take_along_axis(ordered, window, -1)
@@ -66,5 +76,5 @@ def quantiles(values: Array, levels: Array | tuple[float, ...]) -> Array:
 def standing_out(outputs: Array, groups: Array | None) -> Array:
     """Whether enough people differ from the rest in each column. If not, its weights would draw those few."""
     ends = [tails(outputs[:, k : k + 64], as_people(groups)) for k in range(0, outputs.shape[1], 64)]
-    low, high = np.concatenate(ends, -1)[:, FEWEST_PEOPLE - 1]
+    low, high = np.concatenate(ends, -1)[:, FEWEST_IN_WEIGHTS - 1]
     return low < high

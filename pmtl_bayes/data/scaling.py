@@ -7,13 +7,14 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from pmtl_bayes.arrays import Array, Record
-from pmtl_bayes.data.privacy import order_means, range_end, tails
+from pmtl_bayes.data.privacy import FEWEST_PEOPLE, order_means, range_ends, tails
 from pmtl_bayes.data.support import Support
 
 CLIP = 6.0
 SKEWED = 1.5
 TAIL = 0.005  # the share of each tail, and at least one value, that has no say in what is skewed or wild
 WILD = 1.5  # how far beyond the other values a wild one is, in units of their range
+STRAY = 2.5  # how far beyond the training range a new value draws a warning, in units of that range
 SAMPLE_ROWS, SAMPLE_CELLS = 2_000, 400_000  # statistics come from the larger of these
 CHUNK_CELLS = 65_536  # worked on at a time, to stay in the processor's cache
 
@@ -39,7 +40,7 @@ class Scaling(Record, tag="scaling"):
         """
         low, high = np.empty((2, cells.shape[1]))
         for part in chunks(cells.shape[1], len(cells), least=8):
-            low[part], high[part] = map(range_end, tails(cells[:, part], people))
+            low[part], high[part] = range_ends(tails(cells[:, part], people))
         size = max(SAMPLE_ROWS, SAMPLE_CELLS // max(1, cells.shape[1]))
         rows = shuffled[~np.isnan(cells).all(1)[shuffled]]
         sampled = np.sort(rows[:size]) if len(rows) else shuffled[:1]
@@ -74,10 +75,10 @@ class Scaling(Record, tag="scaling"):
         return x
 
     def wild(self, cells: Array, encoded: Array) -> Array:
-        """Which cells lie far outside the training range, and far in its tails. No other row has a say."""
+        """Which cells lie far outside the training range, by less if they are far in its tails. No other row has a say."""
         low, high = self.support.low, self.support.high
-        far = np.maximum(low - cells, cells - high) > (high - low) / 2
-        return far & (np.abs(encoded) >= CLIP)
+        beyond = np.maximum(low - cells, cells - high) / np.where(low < high, high - low, np.inf)
+        return beyond > np.where(np.abs(encoded) >= CLIP, STRAY, 8 * STRAY)
 
     def mean(self, mean: Array, sd: Array) -> Array:
         """The mean in original units of a Gaussian in encoded ones, by quadrature where the map bends."""
@@ -117,8 +118,8 @@ def _statistics(sample: Array, low: Array, high: Array) -> Array:
     def average(values: Array) -> Array:
         return np.einsum("ij,ij->i", values, weights)
 
-    tail = np.where(count >= 8, np.maximum(1, (TAIL * count).astype(int)), 0)
-    floor, ceiling = order_means(x, tail, count), order_means(x, count - 1 - tail, count)
+    inset = np.maximum(1, (TAIL * count).astype(int)) + FEWEST_PEOPLE // 2
+    floor, ceiling = (order_means(x, at, count) for at in (inset, count - 1 - inset))
     rare = floor >= ceiling  # the tails are all that varies, so none of it is wild
     floor, ceiling = np.where(rare, low, floor), np.where(rare, high, ceiling)
     span = np.where(ceiling > floor, ceiling - floor, 1.0)

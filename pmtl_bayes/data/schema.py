@@ -37,7 +37,7 @@ from pmtl_bayes.data.tables import Table, Tabular, as_table
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.data.views import Remarks, View
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.inputs import Column, Features, Labels
+from pmtl_bayes.inputs import Column, Features, Labels, Seed
 from pmtl_bayes.models.families import survival
 
 
@@ -272,9 +272,9 @@ class Schema(Record, tag="schema"):
         """Central intervals for the numeric columns, as columns (name, "lower") and (name, "upper")."""
         return completion.interval(self._gaps(X), mean, sd, prob)
 
-    def decode(self, X: Tabular, blocks: Sequence[Array], rng: np.random.Generator) -> Features:
+    def decode(self, X: Tabular, blocks: Sequence[Array], rng: Seed = None) -> Features:
         """X with its gaps filled by possible values, from one joint draw of every view's block."""
-        return completion.decode(self._gaps(X), blocks, rng)
+        return completion.decode(self._gaps(X), blocks, np.random.default_rng(rng))
 
     def _gaps(self, X: Tabular) -> list[completion.Gaps]:
         table, columns = self.match(X)
@@ -341,7 +341,7 @@ def implied_targets(y: Labels, targets: object) -> object:
     if (
         fields
         and (targets is None or targets == "survival")
-        and [y.dtype[name].kind for name in fields] == ["b", "f"]
+        and [np.asarray(y)[name].dtype.kind for name in fields] == ["b", "f"]
     ):
         return {"survival": {"event": fields[0], "time": fields[1]}}
     return targets

@@ -40,7 +40,7 @@ def quantise(x: Array) -> tuple[Array, Array]:
         lower = np.unique(values[np.linspace(0, len(x) - 1, LEVELS, dtype=int)[:-1]])
         above = np.searchsorted(values, lower[lower < values[-1]], side="right")
         ends = (order_means(values[None], above + step, len(x)) for step in (-3, 2))
-        cuts = np.unique((sum(ends) / 2).astype("float32"))
+        cuts = np.unique(np.float32(np.add(*ends) / 2))
         stretch = LEVELS // (len(cuts) + 1)  # few values lie far apart, so that no bin merges them
         levels[j] = np.searchsorted(cuts, x[:, j]) * stretch
         thresholds[j, : len(cuts) * stretch] = np.repeat(cuts, stretch)

@@ -38,21 +38,21 @@ class Guide(NamedTuple):
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _step(density: Density, state: Tensor, noise: Tensor, rate: Tensor, data: Data) -> tuple[Tensor, Tensor]:
-    """One Adam step on the negative ELBO. `state` stacks (loc, log scale) and their two running moments."""
-    guide, first, second = state
+    """One Adam step on the negative ELBO. `state` stacks (loc, log scale) their moments and their sum."""
+    guide, first, second, total = state
     offset = jnp.exp(guide[1]) * noise
     potential, slope = jax.value_and_grad(density.potential)(guide[0] + offset, data)
     gradient = jnp.stack([slope, slope * offset - 1])
     first, second = 0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient**2
     guide -= rate * first / (jnp.sqrt(second) + 1e-8)
     # The noise term has a fixed mean, and cancels most of the variance that sampling adds to the potential.
-    return jnp.stack([guide, first, second]), potential - guide[1].sum() - (noise**2).sum() / 2
+    return jnp.stack([guide, first, second, total + guide]), potential - guide[1].sum() - (noise**2).sum() / 2
 
 
 def lowered(density: Density, batch: Data) -> Lowered:
     """The step, traced, for a caller that has it compiled ahead of time."""
     flat = density.flatten()
-    return _step.lower(density, np.tile(flat, (3, 2, 1)), flat, flat[0], batch)
+    return _step.lower(density, np.tile(flat, (4, 2, 1)), flat, flat[0], batch)
 
 
 def fit_guide(
@@ -74,18 +74,20 @@ def fit_guide(
     window of whole passes gains less than `tolerance` of the objective.
     """
     placed, best, cuts = jax.device_put(list(batches)), np.inf, 0
-    initial = np.zeros((3, 2, density.size), start.dtype)
+    initial = np.zeros((4, 2, density.size), start.dtype)
     initial[0, 0], initial[0, 1] = start, np.log(scale)
     state, steps, objective = jax.device_put(initial), count(1), []
+    noise = start
     window = -(-WINDOW // len(batches)) * len(batches)
     for _ in track(range(max(max_steps // window, 1)), "svi", progress):
-        before, losses = np.array(state)[0, 0], []
+        earlier, losses = np.array(state), []
+        before = earlier[0, 0]
         if refresh is not None:
             placed = jax.device_put(refresh(before, batches))
         for i in range(window):
             t = next(steps)
             size = start.dtype.type(rate * 0.3**cuts * np.sqrt(1 - 0.99**t) / (1 - 0.9**t))
-            noise = rng.standard_normal(density.size, start.dtype)
+            noise = rng.standard_normal(density.size, start.dtype) if t % 2 else -noise  # antithetic
             state, loss = _step(density, state, noise, size, placed[i % len(batches)])
             losses.append(loss)
         objective.append(np.mean(jax.device_get(losses), dtype=float))
@@ -95,7 +97,7 @@ def fit_guide(
         best = min(best, objective[-1])
         if cuts == CUTS:
             break
-    loc, log_scale = np.asarray(state)[0]
+    loc, log_scale = (np.asarray(state) - earlier)[3] / window  # Polyak's average
     return Guide(loc, np.exp(log_scale), {"converged": bool(cuts == CUTS), "objective": np.array(objective)})
 
 

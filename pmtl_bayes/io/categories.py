@@ -4,13 +4,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pmtl_bayes.data.names import Label
 from pmtl_bayes.io.header import ESCAPED, fold
 from pmtl_bayes.io.numbers import PLAIN
 from pmtl_bayes.io.table import Table
@@ -33,13 +33,13 @@ def _is_word(text: str) -> bool:
     return text in usual and (len(text) > 2 or text.lower() == "no")
 
 
-def _merge_spellings(table: Table, name: str, cells: pa.Array, declared: bool) -> dict[str, Any]:
+def _merge_spellings(table: Table, name: str, cells: pa.Array, declared: bool) -> dict[str, Label]:
     """Each spelling's category, which is its commonest spelling."""
     counted = pc.value_counts(cells.drop_null()).to_pylist()
     alike = defaultdict(list)
     for entry in sorted(counted, key=lambda entry: (-entry["counts"], entry["values"].swapcase())):
         alike[_key(entry["values"])].append(entry["values"])
-    merged: dict[str, Any] = {}
+    merged: dict[str, Label] = {}
     for spellings in alike.values():
         clean = [unicodedata.normalize("NFC", text) for text in spellings]
         if len(set(clean)) == 1 or all(map(_is_word, clean)):
@@ -55,26 +55,26 @@ def _merge_spellings(table: Table, name: str, cells: pa.Array, declared: bool) -
     return merged
 
 
-def _match_known(spellings: Sequence[str], known: Sequence[Any]) -> dict[str, Any]:
+def _match_known(spellings: Sequence[str], known: Sequence[Label]) -> dict[str, Label]:
     """Each spelling's category among the known ones. One that matches none, or several, stays as it is."""
     exact = {str(category): category for category in known}
-    alike: dict[str | float, list[Any]] = defaultdict(list)
+    alike: dict[str | float, list[Label]] = defaultdict(list)
     for text, category in exact.items():
         alike[_key(text)].append(category)
         if isinstance(category, int | float):
             alike[float(category)].append(category)
     numeric = not any(isinstance(category, str) for category in known)
-    matched = {}
+    matched: dict[str, Label] = {}
     for text in spellings:
         number = text.replace(",", ".")
         is_number = numeric and _key(text) not in alike and re.fullmatch(PLAIN, number)
-        found = alike.get(float(number), [float(number)]) if is_number else alike.get(_key(text), [])
-        matched[text] = exact.get(text, found[0] if len(found) == 1 else text)
+        fitting = alike.get(float(number), [float(number)]) if is_number else alike.get(_key(text), [])
+        matched[text] = exact.get(text, fitting[0] if len(fitting) == 1 else text)
     return matched
 
 
 def read_categories(
-    table: Table, name: str, cells: pa.Array, known: Sequence[Any], declared: bool
+    table: Table, name: str, cells: pa.Array, known: Sequence[Label], declared: bool
 ) -> pd.Series:
     """A text column as the known categories or, with none known, as its own.
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.names import Name
+from pmtl_bayes.inputs import Features
 from pmtl_bayes.io.cells import ColumnType
 from pmtl_bayes.io.joined import File, Joined
 
@@ -29,7 +30,7 @@ class Dataset:
 
     files: Joined
     features: Sequence[Column]
-    X: Any  # a DataFrame, or a dict of them where two files use one name for different features
+    X: Features  # a DataFrame, or a dict of them where two files use one name for different features
     y: pd.DataFrame
 
     @classmethod
@@ -53,7 +54,7 @@ class Dataset:
         return cls(files, features, parts.get(None, parts), frame(targets))
 
 
-def _cells(files: Joined, frames: Mapping[File, pd.DataFrame], column: Column) -> Any:
+def _cells(files: Joined, frames: Mapping[File, pd.DataFrame], column: Column) -> Array | pd.Series:
     name = str(column.name)
     if not column.files:
         return np.full(len(files.index), np.nan)

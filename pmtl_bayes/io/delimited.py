@@ -1,54 +1,96 @@
-"""Reading CSV and TSV files as text cells."""
+"""Reading CSV, TSV and other text files as text cells."""
 
 import csv
+import gzip
 import io
+import zlib
 from collections import Counter
-from collections.abc import Collection
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
+import chardet
 import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from clevercsv.encoding import get_encoding
 from pyarrow import csv as arrow_csv
 
+from pmtl_bayes.data.limits import check_limit
+from pmtl_bayes.data.views import ID_NAME
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.io.header import HEAD_ROWS, column_names, find_header
+from pmtl_bayes.io.header import HEAD_ROWS, column_names, find_header, is_note, refuse_headless
+from pmtl_bayes.io.numbers import plain_numbers
 from pmtl_bayes.io.table import Table
 
-SAMPLE_CHARACTERS = 30_000  # detection is slow, and the first rows settle it
-SAMPLE_LINES = 5  # at least, however wide the file
+SAMPLE_CHARACTERS, SAMPLE_LINES = 30_000, 40  # detection is slow, and a few rows settle it
+HEAD_CHARACTERS = 1 << 24  # in which the header must lie
+MOST_BYTES = 1 << 31
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "cp932", "gb18030")
 
 
 def _read_text(path: Path) -> str:
-    encoding = get_encoding(path)  # from the start of the file, so "ascii" may go on as UTF-8
     try:
-        return path.read_text("utf-8" if encoding in ("ascii", None) else encoding).replace("\0", "")
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            raw = file.read(MOST_BYTES + 1) if path.suffix.lower() == ".gz" else file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or not gzip") from error
+    check_limit(
+        len(raw), MOST_BYTES, f"bytes of text in {path}", "save it as Parquet, which is read in batches"
+    )
+    encoding = chardet.detect(
+        raw, include_encodings=ENCODINGS, max_bytes=len(raw) + 1, no_match_encoding="cp1252"
+    )["encoding"]
+    try:
+        return io.TextIOWrapper(io.BytesIO(raw), encoding or "utf-8").read().replace("\0", "")
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{path} is not text in one encoding; save it as CSV in UTF-8") from error
 
 
+def _sample(text: str) -> list[str]:
+    """Some lines from well below any notes at the top."""
+    lines = text[:HEAD_CHARACTERS].rstrip().rsplit("\n", SAMPLE_LINES + 1)[-SAMPLE_LINES:]
+    lines = lines[:-1] if len(text) > HEAD_CHARACTERS and len(lines) > 1 else lines
+    return lines[-max(SAMPLE_CHARACTERS * len(lines) // sum(map(len, lines)), 3) :]
+
+
 def _dialect(text: str) -> tuple[str, str | None]:
     """The separator and the escape character."""
-    end = 0
-    for _ in range(SAMPLE_LINES):
-        end = text.find("\n", end) + 1 or len(text)
-    end = max(end, text.find("\n", SAMPLE_CHARACTERS) + 1 or len(text))
-    found = clevercsv.Detector().detect(text[:end], delimiters=",;\t|")
-    if found is None:
-        return ",", None
-    return found.delimiter or ",", "\\" if found.escapechar == "\\" and found.quotechar == '"' else None
+    lines = _sample(text)
+    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=",;\t|")
+    if (
+        dialect is not None
+        and dialect.delimiter
+        and sum(dialect.delimiter in line for line in lines) >= min(len(lines) / 2, 3)
+    ):
+        return dialect.delimiter, "\\" if dialect.escapechar == "\\" and dialect.quotechar == '"' else None
+    widths = Counter(map(len, _words(lines)))
+    width, times = widths.most_common(1)[0]
+    return " " if width > 1 and times >= 0.6 * len(lines) else ",", None
+
+
+def _words(lines: Iterable[str]) -> Iterator[list[str]]:
+    return csv.reader((line.strip() for line in lines), delimiter=" ", skipinitialspace=True)
+
+
+def _head(text: str, separator: str, escape: str | None) -> tuple[list[list[str]], list[int]]:
+    """The first rows, through any notes and some way into the table, and where each ends."""
+    width = Counter(map(len, csv.reader(_sample(text), delimiter=separator))).most_common(1)[0][0]
+    stream, rows, ends, full = io.StringIO(text[:HEAD_CHARACTERS]), [], [], 0
+    for row in csv.reader(stream, delimiter=separator, escapechar=escape, skipinitialspace=True):
+        rows.append(row)
+        ends.append(stream.tell())
+        full += len(row) >= width - 1 and not is_note(row)
+        if full == HEAD_ROWS:
+            break
+    return rows, ends
 
 
 def _read_body(path: Path, body: str, first: int, width: int, separator: str, escape: str | None) -> Table:
     """The rows below the header, which start at row `first` and must all have `width` cells."""
     blank: list[int] = []
-    ragged: list[Any] = []
+    ragged: list[arrow_csv.InvalidRow] = []
 
-    def on_other_width(row: Any) -> str:
+    def on_other_width(row: arrow_csv.InvalidRow) -> str:
         if row.text.strip(f' \t"{separator}'):
             ragged.append(row)
             return "error"
@@ -82,14 +124,36 @@ def _read_body(path: Path, body: str, first: int, width: int, separator: str, es
     return Table(str(path), names, [column.combine_chunks() for column in cells.columns], rows)
 
 
+def _are_ids(cells: pa.Array) -> bool:
+    """Whether they all differ, and are words or whole numbers."""
+    numbers = plain_numbers(cells)
+    return len(cells.unique()) == len(cells) and (numbers is None or not (numbers % 1).any())
+
+
 def _align(header: list[str], body: Table) -> list[str]:
-    """The header with a name for each column. R leaves out the first, that of its row names."""
-    spare = len(body.columns) - len(header)
-    last = pc.utf8_trim_whitespace(body.columns[-1])
-    if spare == 0 or not pc.any(pc.not_equal(last, "")).as_py():
-        return header + [""] * spare
-    if spare == 1 and len(body.columns[0].unique()) == len(body):
+    """The header with a name for each column. R leaves out the first, that of its row names.
+
+    If the last column is blank too, the rows may instead just end in a separator.
+    """
+    spare, first = len(body.columns) - len(header), body.columns[0]
+    blank = not pc.any(pc.not_equal(pc.utf8_trim_whitespace(body.columns[-1]), "")).as_py()
+    row_names: bool | None = spare == 1 and _are_ids(first)
+    if spare and blank and row_names:
+        numbers = plain_numbers(first)
+        if ID_NAME.search(header[0].strip()):
+            row_names = None if _are_ids(body.columns[1]) else False
+        elif numbers is None or len(numbers) < 5 or (np.diff(numbers) <= 0).any():
+            row_names = None
+    if row_names is None:
+        raise InputError(
+            f"{body.source}: the header is one name short and the last column is blank, so either the first "
+            "column holds R's row names or each row ends in a spare separator; add the missing name, or in R "
+            "write with row.names = FALSE"
+        )
+    if row_names:
         return ["", *header]
+    if not spare or blank:
+        return header + [""] * spare
     raise InputError(
         f"{body.source}: the header has {len(header)} cells but the rows have {len(body.columns)}; "
         "look for a missing name, or for numbers with commas that are not in quotes"
@@ -108,11 +172,14 @@ def read_delimited(path: Path, wanted: Collection[str]) -> Table:
     text = _read_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty")
-    separator, escape = _dialect(text)
-    stream = io.StringIO(text[: 1 << 24])
-    reader = csv.reader(stream, delimiter=separator, escapechar=escape, skipinitialspace=True)
     try:
-        head, ends = zip(*((row, stream.tell()) for row in islice(reader, HEAD_ROWS)), strict=True)
+        separator, escape = _dialect(text)
+        if separator == " ":  # runs of spaces count as one, which Arrow cannot be told
+            csv.writer(tabbed := io.StringIO(), delimiter="\t", lineterminator="\n").writerows(
+                _words(text.splitlines())
+            )
+            text, separator = tabbed.getvalue(), "\t"
+        head, ends = _head(text, separator, escape)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as CSV; look for a quote that is never closed") from error
     at = find_header(head, wanted)
@@ -132,4 +199,5 @@ def read_delimited(path: Path, wanted: Collection[str]) -> Table:
     table = Table(body.source, names, columns, body.rows, decimal="." if separator == "," else None)
     if len(table):
         _refuse_open_quote(table, separator)
+    refuse_headless(str(path), head[at:], wanted)
     return table

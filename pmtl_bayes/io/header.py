@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from itertools import compress, pairwise, takewhile
 
+from pmtl_bayes.errors import InputError
 from pmtl_bayes.io.numbers import PLAIN
 
-HEAD_ROWS = 60  # how far down the header may be
+HEAD_ROWS = 60  # that are searched for the header, not counting notes
 ROW_NAMES = "row_names"  # what a first column with no name is called
 FORMULA_START = r"\s*[=+@-]"
 ESCAPED = f"^'({FORMULA_START})"  # text that an apostrophe keeps a spreadsheet from running
@@ -52,15 +55,67 @@ def header_score(row: Sequence[str], wanted: Collection[str]) -> tuple[int, int]
     )
 
 
+def is_note(row: Sequence[str]) -> bool:
+    """Whether a row has one cell at most, or begins as a comment does."""
+    return sum(bool(cell.strip()) for cell in row) < 2 or bool(re.match(r"\s*(#[\s#]|!|%\s|//)", row[0]))
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(PLAIN, cell.strip().replace(",", ".")))
+
+
 def find_header(head: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
     """The position of the header among the first rows, which may begin with titles and notes.
 
-    It is the row with most of the wanted names or, where no row has any, the first that is about full.
+    It is the row with most of the wanted names. Where no row has any, it is the first that is about full and
+    starts a run of rows as wide as the table's, and one of short names goes before one of sentences.
     """
-    scores = [header_score(row, wanted) for row in head]
+    scores, filled = (
+        [header_score(row, wanted) for row in head],
+        [sum(bool(c.strip()) for c in row) for row in head],
+    )
+    width = Counter(len(row) for row, n in zip(head[::-1][:30], filled[::-1], strict=False) if n).most_common(
+        1
+    )
+    fits = [not n or abs(len(row) - width[0][0]) <= 1 for row, n in zip(head, filled, strict=True)]
+    most = max(compress(filled, fits), default=0)
+    full = [at for at, count in enumerate(filled) if count >= min(most, max(2, int(0.75 * most)))]
     if max(scores)[0]:
-        return scores.index(max(scores))
-    filled = [sum(bool(cell.strip()) for cell in row) for row in head]
-    enough = min(max(filled), max(2, int(0.75 * max(filled))))
-    full = [at for at, count in enumerate(filled) if count >= enough]
-    return next((at for at in full if scores[at][1]), full[0])
+        return max(range(len(head)), key=lambda at: (scores[at][0], at in full, scores[at][1]))
+    rows = [at for at in full if all(fits[at : at + 4]) and not is_note(head[at])] or full
+    names = [
+        at for at in takewhile(lambda at: not any(map(_is_number, head[at])), rows) if _is_terse(head[at])
+    ]
+    best = next((at for at in rows if scores[at][1] and at < rows[0] + HEAD_ROWS), rows[0])
+    below_notes = names and names[0] + 1 < len(head) and any(map(_is_number, head[names[0] + 1]))
+    return names[0] if below_notes and names[0] > best else best
+
+
+def _is_terse(row: Sequence[str]) -> bool:
+    return sum(len(cell.split()) for cell in row) <= 1.5 * len(row)
+
+
+def refuse_headless(source: str, rows: Sequence[Sequence[str]], wanted: Collection[str]) -> None:
+    """Refuse a first row that is like the others: a number above numbers, and a word that comes again below."""
+    header, body = rows[0], [row for row in rows[1:] if len(row) == len(rows[0])]
+    if len(body) < 4 or header_score(header, wanted)[0]:
+        return
+    numbers = [float(cell.replace(",", ".")) for cell in header if _is_number(cell)]
+    alike = [
+        (_is_number(name) and any(map(_is_number, cells))) or name in cells
+        for name, *cells in zip(header, *body, strict=True)
+        if name.strip()
+    ]
+    numbered = len(numbers) > 1 and all(b - a == numbers[1] - numbers[0] > 0 for a, b in pairwise(numbers))
+    scale = len(numbers) > 7 and (numbers == sorted(set(numbers)) or numbers[::-1] == sorted(set(numbers)))
+    distinct_ids = (
+        len(numbers) > 7
+        and len(set(numbers)) == len(numbers)
+        and not any(n % 1 for n in numbers)
+        and not alike[0]
+    )
+    if sum(alike) >= max(0.7 * len(alike), 2) and not (numbered or scale or distinct_ids):
+        raise InputError(
+            f"{source} seems to have no header: its first row ({', '.join(header[:4])[:60]}) is like the others; "
+            "add a line of column names above it"
+        )

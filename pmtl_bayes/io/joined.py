@@ -14,7 +14,9 @@ from pmtl_bayes.data.sources import Source, as_source
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.io.categories import unescape
 from pmtl_bayes.io.cells import ColumnType, Notation, type_columns
-from pmtl_bayes.io.header import ROW_NAMES, fold, header_score
+from pmtl_bayes.io.forms import without_unopened
+from pmtl_bayes.io.header import ROW_NAMES, fold
+from pmtl_bayes.io.layouts import MAIN, Layout, guessed_layout, layout_line, reshaped
 from pmtl_bayes.io.read import read_table
 from pmtl_bayes.io.table import Table, is_text
 
@@ -57,24 +59,37 @@ def _count_rows(table: Table) -> pd.Index:
     return pd.RangeIndex(1, len(table) + 1, name=name)
 
 
-def _refuse_transposed(table: Table, wanted: Collection[str]) -> None:
-    """Ids may happen to fit a pattern, so patterns count only if no column fits any."""
-    if is_text(table.columns[0]):
-        down = header_score([table.names[0], *table.columns[0][:1000].drop_null().to_pylist()], wanted)
-        across = header_score(table.names[1:], wanted)
-        if down[0] > max(2, across[0] + 1) or (sum(down) > 1 and not sum(across)):
-            raise InputError(f"{table.source} seems to be transposed: its first column holds the names")
-
-
-def read_tables(paths: Paths, wanted: Collection[str]) -> dict[File, Table]:
-    """Read the files, whose headers hold some of the wanted names or patterns."""
+def open_tables(paths: Paths, wanted: Collection[str], layouts: Mapping[str, Layout]) -> dict[File, Table]:
+    """The files as they are, whose headers hold some of the wanted names or patterns."""
     if not paths:
         raise InputError("give a data file, or one for each view as --view NAME=FILE")
-    tables = {
-        file: path if isinstance(path, Table) else read_table(path, wanted) for file, path in paths.items()
+    return {
+        file: path
+        if isinstance(path, Table)
+        else read_table(path, () if (file or MAIN) in layouts else wanted)
+        for file, path in paths.items()
     }
-    for table in tables.values():
-        _refuse_transposed(table, wanted)
+
+
+def read_tables(
+    paths: Paths, wanted: Collection[str], layouts: Mapping[str, Layout], id_name: str | None
+) -> dict[File, Table]:
+    """The files, each with a row for each sample. `layouts` says which have another shape."""
+    tables = open_tables(paths, wanted, layouts)
+    for file, table in tables.items():
+        others = [other for other in tables.values() if other is not table]
+        if (file or MAIN) in layouts:
+            table = reshaped(table, layouts[file or MAIN], id_name, wanted)
+        elif guess := guessed_layout(table, wanted, others, id_name):
+            shape = (
+                "transposed, with a column for each sample"
+                if guess == "transposed"
+                else "a long table of id, variable and value"
+            )
+            raise InputError(
+                f"{table.source} seems to be {shape}; in the TOML file, put {layout_line(file, guess)} under [layout]"
+            )
+        tables[file] = without_unopened(table)
     return tables
 
 

@@ -120,7 +120,7 @@ def read_new_rows(
             raise InputError(f"--view names {name!r}, which is no view of the model{hint(name, view_names)}")
     in_views = dict.fromkeys(name for view in schema.views for name in view.columns)
     wanted = [*map(str, [*in_views, *schema.label_columns]), *filter(None, [id_name or metadata.get("id")])]
-    tables = read_tables(paths, wanted)
+    tables = read_tables(paths, wanted, metadata.get("layout", {}), id_name or metadata.get("id"))
     notation = Notation(decimal or metadata.get("decimal"), metadata.get("missing_text", MISSING_TEXT))
     files = Joined.of(tables, _id_name(tables, id_name or metadata.get("id"), bool(id_name)), notation)
     holders = _holders(files, schema, [str(files.index.name), *metadata.get("other_columns", ())])

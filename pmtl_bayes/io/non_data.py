@@ -1,4 +1,4 @@
-"""Rows of a sheet that are not data: blank ones, and totals."""
+"""Rows of a sheet that are not data: blank ones, further headers, and totals."""
 
 import re
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.names import warn
+from pmtl_bayes.io.cells import MISSING_MARKS, MISSING_TEXT, NO_NUMBER
 from pmtl_bayes.io.header import fold
 from pmtl_bayes.io.numbers import readings
 from pmtl_bayes.io.table import Table, is_text
 
+_GAPS = {fold(text) for text in (*MISSING_TEXT, *MISSING_MARKS, *NO_NUMBER)}
 _SUMMARY = re.compile(
     r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|mean|average|median|итого|合计|合計)"
     r"\s*(\(.*\))?\s*:?"
@@ -73,6 +75,41 @@ def _only_sums(table: Table) -> bool:
             return False
         count += 1
     return count > 1 and len(table) > 3
+
+
+def _is_heading(table: Table) -> bool:
+    """Whether the first row has words where its columns have numbers, or a few answers that it is not among."""
+    judged = foreign = 0
+    for cells in table.columns[:200]:
+        if is_text(cells) and (word := fold(cells[0].as_py() or "")) and word not in _GAPS:
+            below = cells[3:500].filter(~_is_blank(cells[3:500]))
+            numeric = len(below) > 2 and np.isfinite(_numbers(below)[0]).mean() > 0.8
+            if numeric or len(below) >= 5 * len(below.unique()) > 0:
+                judged += 1
+                stray = (
+                    not re.match(r"[<>≤≥=\s]*[-+.]?\d", word)
+                    if numeric
+                    else cells[0] not in cells[1:].unique()
+                )
+                foreign += stray
+    return foreign >= max(0.9 * judged, 2)
+
+
+def drop_further_headers(table: Table) -> Table:
+    """The table without the rows of questions, units or import ids that surveys put under the header."""
+    marked = [
+        k
+        for cells in table.columns[:3]
+        if is_text(cells)
+        for k, cell in enumerate(cells[:3].to_pylist())
+        if '"ImportId"' in (cell or "")
+    ]
+    for k in range(3):
+        if len(table) < 2 or not (k <= max(marked, default=-1) or (len(table) > 6 and _is_heading(table))):
+            break
+        warn(f"{table.source}, row {table.rows[0]} is a further header, and is left out")
+        table = table.keep(np.arange(len(table)) > 0)
+    return table
 
 
 def drop_totals(table: Table) -> Table:

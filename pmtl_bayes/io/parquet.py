@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ class Parquet:
         if not path.exists():
             raise InputError(f"{path}: no such file")
         self.path = path
-        self._files: list[tuple[str, dict[str, Any], list[int]]] = []  # with their row groups' sizes
+        self._files: list[tuple[str, dict[str, object], list[int]]] = []  # with their row groups' sizes
         with self._reading():
             found = dataset.dataset(path, format="parquet", partitioning="hive" if path.is_dir() else None)
             self.schema: pa.Schema = found.schema
@@ -86,7 +86,7 @@ class Parquet:
                         )
                     at += len(read)
 
-    def _conform(self, read: pa.RecordBatch, keys: dict[str, Any]) -> pa.Table:
+    def _conform(self, read: pa.RecordBatch, keys: dict[str, object]) -> pa.Table:
         """One file's rows with the columns and types of the whole folder."""
         own = dict(zip(read.schema.names, read.columns, strict=True))
         columns = [
@@ -98,7 +98,7 @@ class Parquet:
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     @property
-    def _indexes(self) -> list[Any]:
+    def _indexes(self) -> list[str | dict]:
         """What pandas saved of an index: the name of a column, or the name and the bounds of a range."""
         return (self.schema.pandas_metadata or {}).get("index_columns", [])
 
@@ -119,14 +119,16 @@ class Parquet:
 
     def cells(self, batch: Batch) -> Table:
         """A batch as the command line reads it. An index that pandas saved comes first."""
-        columns = dict(zip(batch.stored.column_names, map(_plain, batch.stored.columns), strict=True))
+        columns = dict(zip(batch.stored.column_names, batch.stored.columns, strict=True))
         for index in self._indexes:
             if isinstance(index, str) and index in columns:
                 columns = {index: columns.pop(index), **columns}
         if (ids := self._counted_ids(batch.positions)) is not None:
-            columns = {ids.name: pa.array(ids), **columns}
-        names = column_names(list(columns))
-        return Table(str(self.path), names, list(columns.values()), batch.positions + 1, typed=True)
+            columns = {ids.name: pa.chunked_array([pa.array(ids)]), **columns}
+        names, stored = column_names(list(columns)), list(columns.values())
+        return Table(
+            str(self.path), names, list(map(_plain, stored)), batch.positions + 1, typed=True, stored=stored
+        )
 
 
 def _plain(column: pa.ChunkedArray) -> pa.Array:

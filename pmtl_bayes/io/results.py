@@ -1,13 +1,13 @@
 """The estimator's answers as flat tables that begin with the user's ids."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pmtl_bayes.inputs import Features
 from pmtl_bayes.io.categories import unescape
 from pmtl_bayes.io.dataset import Column, Dataset
 from pmtl_bayes.io.joined import File, unused_name
@@ -32,8 +32,14 @@ def _as_stored(cells: pa.Array, typed: bool, as_text: bool) -> pd.Series:
     return cells.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
 
-def _part(X: Any, column: Column) -> pd.Series:
+def _part(X: Features, column: Column) -> pd.Series:
     return (X if column.key is None else X[column.key])[column.name]
+
+
+def _changed(read: pd.Series, filled: pd.Series) -> bool:
+    return not read.equals(filled) and bool(
+        (read.astype("str") != filled.astype("str"))[filled.notna()].any()
+    )
 
 
 def _filled_column(stored: pd.Series, read: pd.Series, filled: pd.Series, as_text: bool) -> pd.Series:
@@ -49,7 +55,10 @@ def _filled_column(stored: pd.Series, read: pd.Series, filled: pd.Series, as_tex
     if not as_text:
         return filled
     values = filled.to_numpy(float, na_value=np.nan)
-    observed, cells = read.to_numpy(float, na_value=np.nan) == values, pa.array(stored.array)
+    observed, cells = (
+        pd.to_numeric(read, errors="coerce").to_numpy(float, na_value=np.nan) == values,
+        pa.array(stored.array),
+    )
     written = plain_numbers(cells.filter(observed))
     if written is None or (written != values[observed]).any():
         return filled
@@ -57,7 +66,7 @@ def _filled_column(stored: pd.Series, read: pd.Series, filled: pd.Series, as_tex
     return pd.Series(text, stored.index, "str")
 
 
-def _columns(data: Dataset, filled: Any, as_text: bool) -> Iterator[tuple[File, str, pd.Series]]:
+def _columns(data: Dataset, filled: Features, as_text: bool) -> Iterator[tuple[File, str, pd.Series]]:
     """Each file's columns in their order, and then those of the absent views."""
     files, id_name = data.files, data.files.id_name
     for file, table in files.tables.items():
@@ -67,8 +76,16 @@ def _columns(data: Dataset, filled: Any, as_text: bool) -> Iterator[tuple[File, 
         for at, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
             if id_name and at == table.position(id_name):
                 continue
+            column = features.get(at)
+            if table.stored and not (column and _changed(_part(data.X, column), _part(filled, column))):
+                yield (
+                    file,
+                    name,
+                    files.align(file, pd.Series(pd.arrays.ArrowExtensionArray(table.stored[at]))),
+                )
+                continue
             stored = files.align(file, _as_stored(cells, table.typed, as_text or at in features))
-            if column := features.get(at):
+            if column:
                 yield (
                     file,
                     name,
@@ -82,7 +99,7 @@ def _columns(data: Dataset, filled: Any, as_text: bool) -> Iterator[tuple[File, 
             yield str(column.key), str(column.name), _part(filled, column)
 
 
-def completed(data: Dataset, filled: Any, as_text: bool) -> pd.DataFrame:
+def completed(data: Dataset, filled: Features, as_text: bool) -> pd.DataFrame:
     """The user's table or tables as one, with the gaps of the features taken from `filled`.
 
     A name that several files use is given as "view:name".

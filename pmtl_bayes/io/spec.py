@@ -9,6 +9,7 @@ from typing import TypedDict
 from pmtl_bayes.data.names import Label, hint
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.io.cells import MISSING_TEXT
+from pmtl_bayes.io.layouts import MAIN, Layout
 from pmtl_bayes.io.numbers import MARKS
 
 type Declared = str | list[Label] | dict  # of a target: its kind, its classes in order, or its options
@@ -20,6 +21,7 @@ class Metadata(TypedDict, total=False):
     id: str | None
     groups: str | None
     weight: str | None
+    layout: dict[str, Layout]
     costs: dict[str, float]
     decimal: str | None
     missing_text: list[str]
@@ -42,11 +44,12 @@ class Spec:
     costs: dict[str, float] = field(default_factory=dict)
     missing_codes: dict[str, list[Label]] = field(default_factory=dict)
     applies: dict[str, dict[str, object]] = field(default_factory=dict)
+    layout: dict[str, Layout] = field(default_factory=dict)
     model: dict[str, object] = field(default_factory=dict)
 
 
 KEYS = [key.name for key in fields(Spec)]
-_SECTIONS = ("views", "targets", "costs", "missing_codes", "applies", "model")
+_SECTIONS = ("views", "targets", "costs", "missing_codes", "applies", "layout", "model")
 _SETTINGS = [key for key in KEYS if key not in _SECTIONS]
 
 
@@ -118,6 +121,16 @@ def _checked(raw: dict, options: Collection[str]) -> Spec:
         raw["missing_codes"][column] = _listed(codes, f"the missing codes of {column!r}", (str, int, float))
     for name, rule in raw.get("applies", {}).items():
         _require(isinstance(rule, dict), f'under [applies], write {name} = {{ column = ["value"] }}')
+    _refuse_unknown(raw.get("layout", {}), [MAIN, *raw["views"]], f"a view, or {MAIN!r} for the main file")
+    for file, layout in raw.get("layout", {}).items():
+        long = isinstance(layout, dict) and {k: type(v) for k, v in layout.items()} == {
+            "variable": str,
+            "value": str,
+        }
+        _require(
+            layout == "transposed" or long,
+            f'under [layout], {file} must be "transposed" or {{ variable = "...", value = "..." }}',
+        )
     return Spec(**raw)
 
 

@@ -27,6 +27,7 @@ class Table:
     rows: Array  # each row's number in the file, as a spreadsheet would show it
     decimal: str | None = None  # the decimal mark to assume when no cell shows it
     typed: bool = False  # the file stores types and nulls, so its text is neither a number nor a gap
+    stored: list[pa.ChunkedArray] | None = None  # the columns in the file's very types, where those differ
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -78,7 +79,9 @@ class Table:
         if mask.all():
             return self
         marked = pa.array(mask)
-        return replace(self, columns=[cells.filter(marked) for cells in self.columns], rows=self.rows[mask])
+        return replace(
+            self, columns=[cells.filter(marked) for cells in self.columns], rows=self.rows[mask], stored=None
+        )
 
     def error(self, name: str, at: int, problem: str) -> InputError:
         """An error about one cell."""

@@ -113,7 +113,7 @@ def read_training(paths: Paths, spec: Spec) -> Training:
     )
     reserved = {name: role for name, role in roles if name}
     patterns = [pattern for patterns in spec.views.values() for pattern in patterns]
-    tables = read_tables(paths, [*patterns, *label_columns(spec.targets), *reserved])
+    tables = read_tables(paths, [*patterns, *label_columns(spec.targets), *reserved], spec.layout, spec.id)
     files = Joined.of(tables, spec.id, Notation(spec.decimal, spec.missing_text))
     targets = _choose_targets(files, spec, list(reserved))
     views = _choose_views(files, spec, reserved | dict.fromkeys(map(str, label_columns(targets)), "a target"))
@@ -162,6 +162,7 @@ def read_training(paths: Paths, spec: Spec) -> Training:
     }
     metadata: Metadata = {
         "id": spec.id,
+        "layout": spec.layout,
         "weight": spec.weight,
         "groups": spec.groups,
         "costs": spec.costs,

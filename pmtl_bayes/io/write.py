@@ -1,9 +1,10 @@
 """Writing tables, whole or not at all, with users' text kept as text."""
 
+import json
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import openpyxl
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.worksheet.worksheet import Worksheet
 from pyarrow import parquet
 
 from pmtl_bayes.errors import InputError
@@ -70,12 +72,19 @@ def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
     for j, column in enumerate(schema):
         if pa.types.is_null(column.type):  # text, of which the first batch has none
             schema = schema.set(j, column.with_type(pa.large_string()))
-    with parquet.ParquetWriter(path, schema) as writer:
+    about = schema.pandas_metadata
+    for column, (_, cells) in zip(about["columns"], first.items(), strict=True):
+        if isinstance(cells.dtype, pd.ArrowDtype):  # pandas cannot read back the names of all such types
+            gaps = cells.dtype.kind in "iu" and cells.hasnans
+            column["numpy_type"] = (
+                str(cells.dtype.pyarrow_dtype).title().replace("Ui", "UI") if gaps else "object"
+            )
+    with parquet.ParquetWriter(path, schema.with_metadata({"pandas": json.dumps(about)})) as writer:
         for frame in chain([first], frames):
             writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
 
 
-def _sheet_cell(sheet: Any, value: Any) -> Any:
+def _sheet_cell(sheet: Worksheet, value: object) -> object:
     if type(value) is int and abs(value) >= 10**15:  # a spreadsheet keeps 15 digits
         value = str(value)
     if not isinstance(value, str):

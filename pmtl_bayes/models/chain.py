@@ -2,7 +2,8 @@
 
     p(y | x) = Π_t p_t(y_t | y_<t, x),      p_t(c | y_<t, x) ∝ exp(a_tc(x) + s_t(c)ᵀ Σ_{u<t} W_tu s_u(y_u))
 
-Every target is cut into classes, and s_t(c) are a class's scores. The offsets a are solved for, row by row,
+Every target is cut into classes, and s_t(c) are a class's scores. A few products of two earlier
+scores join the sum, for rules such as "only if both". The offsets a are solved for, row by row,
 so that each step has the margin that was predicted for it. So W carries only how targets go together, and
 joining them changes no prediction.
 
@@ -21,7 +22,7 @@ from pmtl_bayes.arrays import Array, Record
 PARTICLES = 64
 TOLERANCE, NEWTON_STEPS, LONGEST = 1e-4, 30, 3.0  # for the offsets
 SLACK = (
-    2e-3  # the probability by which a margin gives way, for each unit that its offset leaves the fitted one
+    0.03  # the probability by which a margin gives way, for each unit that its offset leaves the fitted one
 )
 
 
@@ -43,6 +44,13 @@ def context(step: Step, means: Array) -> Array:
     """What the fitted offsets are linear in: a constant, the margin's own logits, and earlier mean scores."""
     logits = np.log(step.masses + 1e-6) @ np.linalg.pinv(step.scores - step.scores.mean(0)).T
     return np.hstack([np.ones((len(means), 1)), logits, means])
+
+
+def inputs(scores: Array, means: Array, products: Array) -> Array:
+    """What earlier labels tilt a step through: their scores and (2, ·) `products` of them, less the means'."""
+    first, second = products
+    crossed = scores[..., first] * scores[..., second] - means[..., first] * means[..., second]
+    return np.concatenate([scores - means, crossed], -1, dtype="float32")
 
 
 def solve_offsets(kernel: Array, weights: Array, masses: Array) -> Array:
@@ -107,7 +115,8 @@ class Chain(Record, tag="chain"):
     """Some targets that depend on each other."""
 
     targets: tuple[int, ...]
-    weights: tuple[Array, ...]  # for each step: on the earlier steps' scores, and then on its `context`
+    weights: tuple[Array, ...]  # for each step: on its `inputs`, and then on its `context`
+    products: tuple[Array, ...]
 
     def filter(
         self, steps: Sequence[Step], particles: int = PARTICLES, rng: np.random.Generator | None = None
@@ -127,10 +136,13 @@ class Chain(Record, tag="chain"):
     ) -> tuple[Filtered, list[Array]]:
         n, solved, seen, kept, thinned = len(steps[0].masses), [], [], [], []
         rows, weights, classes = np.arange(n)[:, None], np.ones((n, 1)), np.zeros((n, 1, 0), np.int16)
-        residuals, means = np.zeros((n, 1, 0), "float32"), np.zeros((n, 0))
-        for t, (step, fitted) in enumerate(zip(steps, self.weights, strict=True)):
-            drive, level = np.vsplit(fitted, [means.shape[1]])
-            logits = (residuals @ drive + (context(step, means) @ level)[:, None]) @ step.scores.T
+        scores, means = np.zeros((n, 1, 0), "float32"), np.zeros((n, 0))
+        for t, (step, fitted, products) in enumerate(zip(steps, self.weights, self.products, strict=True)):
+            drive, level = np.vsplit(fitted, [means.shape[1] + products.shape[1]])
+            logits = (
+                inputs(scores, np.float32(means[:, None]), products) @ drive
+                + (context(step, means) @ level)[:, None]
+            ) @ step.scores.T
             kernel = np.exp(logits - logits.max(2, keepdims=True)) * step.masses[:, None] + 1e-200
             solved.append(solve_offsets(kernel, weights, step.masses) if offsets is None else offsets[t])
             kernel *= solved[t][:, None]
@@ -150,11 +162,9 @@ class Chain(Record, tag="chain"):
             weights /= weights.sum(1, keepdims=True)
             kept.append(_tally(chosen, weights, joint.shape[2]))
             thinned.append(least)
-            means = np.hstack([means, mean := step.masses @ step.scores])
+            means = np.hstack([means, step.masses @ step.scores])
             classes = np.concatenate([classes[rows, parent], chosen[..., None]], 2, dtype=np.int16)
-            residuals = np.concatenate(
-                [residuals[rows, parent], step.scores[chosen] - mean[:, None]], 2, dtype="float32"
-            )
+            scores = np.concatenate([scores[rows, parent], step.scores[chosen]], 2, dtype="float32")
         masses = []
         for t, (before, after) in enumerate(zip(seen, kept, strict=True)):
             # Later evidence acts through a likelihood ratio, which is smoothed as far as it was thinned.

@@ -34,6 +34,8 @@ class Gaussian(Record, tag="gaussian"):
     mean: Array
     precision: Array
     counts: Array | None = None  # of the training rows that had each column
+    centres: Array | None = None  # (d, d): for each column, how those rows' mean differs from all rows'
+    rows: int = 0
 
     @classmethod
     def learn(
@@ -76,33 +78,42 @@ class Gaussian(Record, tag="gaussian"):
                 and np.abs((start.precision - before.precision) / scale / scale[:, None]).max() < 1e-3
             ):
                 break
-        return replace(start, counts=counts**2 / (weights**2 @ seen + 1e-9))
+        centres = (root * seen).T @ complete / np.maximum(counts, 1e-9)[:, None]
+        return replace(
+            start, counts=counts**2 / (weights**2 @ seen + 1e-9), centres=np.float32(centres), rows=n
+        )
 
     def margins(self, spans: Sequence[slice]) -> list[Gaussian]:
-        covariance, counts = np.linalg.inv(self.precision), self.counts
+        covariance, counts, centres = np.linalg.inv(self.precision), self.counts, self.centres
+        plain = [Gaussian(self.mean[s], np.linalg.inv(covariance[s, s])) for s in spans]
+        if counts is None or centres is None:
+            return plain
         return [
-            Gaussian(self.mean[s], np.linalg.inv(covariance[s, s]), None if counts is None else counts[s])
-            for s in spans
+            replace(one, counts=counts[s], centres=centres[s, s], rows=self.rows)
+            for one, s in zip(plain, spans, strict=True)
         ]
 
     def posterior_draw(self, rng: np.random.Generator) -> Gaussian:
         """Other parameters that the training rows allow.
 
         Each column is a regression on those that more rows have, with weights and a variance that are as
-        uncertain as its own rows leave them. That is the exact posterior where the gaps are nested.
+        uncertain as its own rows leave them. Those rows may lie off centre, and are then less spread out.
         """
-        if self.counts is None:
+        if self.counts is None or self.centres is None:
             return self
         order, d = np.argsort(-self.counts.round(6), kind="stable"), len(self.mean)
         rows = self.counts[order] + PRIOR_ROWS * d + 2
         freedom = np.maximum(rows - np.arange(d) - 1, rows / 2)
-        colour = np.linalg.cholesky(np.linalg.inv(self.precision)[np.ix_(order, order)])
-        noise = rng.standard_normal((d, d + 1)) / np.sqrt(freedom)[:, None]
-        residual = np.eye(d) * np.sqrt(rng.chisquare(freedom) / rows) - np.tril(noise[:, :d], -1)
-        root, back = residual @ np.linalg.inv(colour), order.argsort()
-        return Gaussian(
-            self.mean + np.linalg.solve(root, noise[:, d])[back], (root.T @ root)[np.ix_(back, back)]
-        )
+        whiten = np.linalg.inv(np.linalg.cholesky(np.linalg.inv(self.precision)[np.ix_(order, order)]))
+        slopes, level = np.split(rng.standard_normal((d, d + 1)) / np.sqrt(freedom)[:, None], [d], 1)
+        slopes, centres = np.tril(slopes, -1), np.tril(self.centres[np.ix_(order, order)] @ whiten.T, -1)
+        length = (centres**2).sum(1, keepdims=True) + 1e-12
+        odds = self.counts[order, None] / np.maximum(self.rows - self.counts[order, None], 1)
+        stretch = np.maximum(1 - odds * length, 0.05) ** -0.5
+        slopes += (stretch - 1) * centres * (centres * slopes).sum(1, keepdims=True) / length
+        root, back = (np.eye(d) * np.sqrt(rng.chisquare(freedom) / rows) - slopes) @ whiten, order.argsort()
+        shift = np.linalg.solve(root, level[:, 0] - (slopes * centres).sum(1))
+        return Gaussian(self.mean + shift[back], (root.T @ root)[np.ix_(back, back)])
 
     def conditionals(
         self, x: Array, gaps: list[tuple[Array, Array]] | None = None

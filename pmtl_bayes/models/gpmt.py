@@ -63,7 +63,7 @@ class Batch(NamedTuple):
     codes: Tensor  # (n, C): `dictionary.label_codes`
     cells: Tensor  # (n, U), and 0 where missing; GPMT-U needs those of the neighbours too
     seen: Tensor  # (n, U) 0 or 1
-    labels: Tensor | None  # (n, T), and NaN for unknown; None to draw them
+    labels: Tensor  # (n, T), and NaN for unknown; None to draw them
     neighbours: Tensor  # (n, k) positions
     linked: Tensor  # (n, k) 0 or 1: that neighbour exists
     weight: Tensor  # how many rows each of these stands for

@@ -7,10 +7,10 @@ from scipy import sparse
 from scipy.linalg import cholesky, solve_triangular
 
 from pmtl_bayes.arrays import Array, Block, Record
-from pmtl_bayes.data.privacy import FEWEST_PEOPLE
+from pmtl_bayes.data.privacy import FEWEST_IN_WEIGHTS
 from pmtl_bayes.models.bases import Projection, dense, squared_lengths
 
-CLUSTER = FEWEST_PEOPLE  # rows per landmark; no row is in two clusters
+CLUSTER = FEWEST_IN_WEIGHTS  # rows per landmark; no row is in two clusters
 SHARPNESS = 8.0  # the mean squared distance between rows, over the bandwidth
 LINEAR_SHARE = 0.5  # the linear part's prior variance, over the kernel's
 SPARSE_SHARE = 3.0  # that among sparse rows, which are all about equally far apart

@@ -8,13 +8,14 @@ from scipy.linalg import lapack
 
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.data.privacy import FEWEST_PEOPLE
-from pmtl_bayes.models.chain import PARTICLES, Chain, Step, context
+from pmtl_bayes.models.chain import PARTICLES, Chain, Step, context, inputs
 from pmtl_bayes.prediction.margins import Margin
 from pmtl_bayes.runtime.parallel import each
 
 CHAIN_TARGETS, CHAIN_SCORES = 32, 256  # the most in one chain; a longer one would outrun its particles
 CORRELATED = 100  # the most targets whose residual correlations are kept
 ITERATIONS, TIE = 10, 1.0  # of Newton's method; and how many weights the shared prior scale counts for
+CROSSED, STRONG = 7, 0.12  # the most earlier scores whose products a step reads, and their least weight
 STEP_WORK, FILTER_CELLS = 3e8, 4e6  # multiplications in one Hessian; entries of one batch of particles
 
 
@@ -76,25 +77,44 @@ def fit_step(step: Step, x: Array, mass: Array, block: Array) -> Array:
     return weights
 
 
+def _products(weights: Array, owner: Array) -> Array:
+    """(2, ·): every pair among the earlier scores that weigh most, of different targets."""
+    size = (weights[: len(owner)] ** 2).sum(1)
+    strong = np.argsort(-size)[: min(CROSSED, (size > STRONG**2).sum())]
+    return strong[np.array(np.nonzero(owner[strong, None] < owner[strong]))]
+
+
 def fit_chain(targets: list[int], steps: list[Step], mass: Array) -> Chain:
     """An unknown label enters later steps as its expectation under the earlier ones."""
-    residuals, means, owner, fitted = np.zeros((len(mass), 0)), np.zeros((len(mass), 0)), np.zeros(0, int), []
+    scores, means, owner = np.zeros((len(mass), 0)), np.zeros((len(mass), 0)), np.zeros(0, int)
+    fitted, crossed = [], []
     for t, step in enumerate(steps):
-        x, width = np.hstack([residuals, context(step, means)]).astype("float32"), step.scores.shape[1]
-        block = np.concatenate([2 + 2 * owner, [0], np.ones(width, int), 3 + 2 * owner])
-        rows = np.flatnonzero((step.evidence < 1).any(1))[
-            : max(int(STEP_WORK / width / len(block) ** 2), 500)
-        ]
+        products, width, offsets = np.zeros((2, 0), int), step.scores.shape[1], context(step, means)
+        rows = np.flatnonzero((step.evidence < 1).any(1))
+        rows = rows[: max(int(STEP_WORK / width / (len(owner) + offsets.shape[1]) ** 2), 500)]
         some = Step(step.masses[rows], step.scores, step.evidence[rows])
-        fitted.append(
-            fit_step(some, x[rows], mass[rows], block) if t else np.zeros((len(block), width), "float32")
-        )
-        means = np.hstack([means, mean := step.masses @ step.scores])
-        residuals = np.hstack(
-            [residuals, _normalised(_tilted(step, x @ fitted[t]) * step.evidence) @ step.scores - mean]
-        )
+        for again in (False, True):
+            x = np.hstack([inputs(scores, means, products), offsets], dtype="float32")
+            block = np.concatenate(
+                [
+                    2 + 2 * owner,
+                    2 + 2 * t + np.arange(products.shape[1]),
+                    [0],
+                    np.ones(width, int),
+                    3 + 2 * owner,
+                ]
+            )
+            weights = (
+                fit_step(some, x[rows], mass[rows], block) if t else np.zeros((len(block), width), "float32")
+            )
+            if again or not (products := _products(weights, owner)).size:
+                break
+        fitted.append(weights)
+        crossed.append(products)
+        means = np.hstack([means, step.masses @ step.scores])
+        scores = np.hstack([scores, _normalised(_tilted(step, x @ weights) * step.evidence) @ step.scores])
         owner = np.append(owner, np.full(width, t))
-    return Chain(tuple(targets), tuple(fitted))
+    return Chain(tuple(targets), tuple(fitted), tuple(crossed))
 
 
 def _clusters(strength: Array, sizes: Array) -> list[list[int]]:
@@ -170,7 +190,8 @@ class Dependence(Record, tag="dependence"):
 
     def sample(self, margins: Sequence[Margin], known: Array, draws: int, rng: np.random.Generator) -> Array:
         """(draws, n, T) joint draws, given the known labels."""
-        n, classes, particles = len(known), {}, max(draws, PARTICLES)
+        n, particles = len(known), max(draws, PARTICLES)
+        classes: dict[int, Array] = {}
         for chain in self.chains:
             drawn = np.empty((len(chain.targets), draws, n), np.int16)
             for rows, part in self._batches(_steps(margins, known, chain.targets), np.arange(n), particles):

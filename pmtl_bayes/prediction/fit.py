@@ -19,7 +19,7 @@ from pmtl_bayes.runtime.parallel import serial_blas
 from pmtl_bayes.stacked.fit import fit_stack
 from pmtl_bayes.stacked.sharing import choose_pairs
 
-RESIDUAL_ROWS, RESIDUAL_CELLS = 8000, 2_000_000  # the most rows whose residuals are studied, and labels
+RESIDUAL_ROWS, RESIDUAL_CELLS = 8000, 1_200_000  # the most rows whose residuals are studied, and labels
 
 
 @serial_blas()
@@ -29,6 +29,7 @@ def fit_rows(training: Training) -> tuple[Fitted, HeldOut | None, Array]:
     training = training.take(order)
     training = replace(training, groups=None if training.groups is None else renumbered(training.groups))
     assembly, held_out = (fit_published if training.settings.preset else fit_stack)(training)
+    training = replace(training, heads=assembly.heads)
     heads, rng, few = training.heads, training.rng, assembly.posterior.few
     base = Forecast.base_rates(heads, training.labels, effective(training.mass))
     fitted = Fitted(

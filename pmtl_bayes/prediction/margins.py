@@ -49,9 +49,10 @@ def _classes_at(masses: Array, level: Array) -> Array:
 
 
 def _ordered_scores(shares: Array, degree: int) -> Array:
-    """Powers of the normal scores of ordered classes of these sizes."""
-    z = ndtri(shares.cumsum() - shares / 2)
-    return np.column_stack([z, (z**2 - 1) / 2, (z**3 - 3 * z) / 6][:degree])
+    """Orthonormal polynomials in the normal scores of ordered classes of these sizes."""
+    z, root = ndtri(shares.cumsum() - shares / 2), np.sqrt(shares)[:, None]
+    basis, sizes = np.linalg.qr(root * np.vander(z, min(degree + 1, len(z)), increasing=True))
+    return (basis * np.sign(sizes.diagonal()) / root)[:, 1:]
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ class ClassMargin:
     def scores(self) -> Array:
         count = self.head.classes
         if self.head.kind == "ordinal" and count > 2:
-            return _ordered_scores(np.full(count, 1 / count), min(count - 1, 3))
-        return 2 * np.eye(count)[:, count == 2 :]
+            return _ordered_scores(np.full(count, 1 / count), min(count - 1, 6))
+        return np.array([[-1.0], [1.0]]) if count == 2 else 2 * np.eye(count)
 
     def evidence(self, y: Array) -> Array:
         return ((y[:, None] == np.arange(self.head.classes)) | np.isnan(y)[:, None]).astype(float)

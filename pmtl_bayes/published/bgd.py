@@ -59,7 +59,7 @@ def view_losses(spec: GpmtSpec, values: dict[str, Tensor], data: Batch) -> Tenso
     together = pooled(each, renormalised(values["delta"], data.present))
 
     def loss(eta: Tensor, has: Tensor) -> Tensor:
-        total, labels = 0, jnp.nan_to_num(data.labels)
+        total, labels = jnp.zeros(()), jnp.nan_to_num(data.labels)
         for family in families(spec.heads):
             log_p = family.distribution(eta, jnp.zeros(labels.shape), values).log_prob(
                 labels[:, family.targets]

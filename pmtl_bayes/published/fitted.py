@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Parameters, Record, Rows
+from pmtl_bayes.arrays import Array, Head, Parameters, Record, Rows
 from pmtl_bayes.assembly import Completed, Generator, Identified, Predictor
 from pmtl_bayes.errors import REFIT, InputError
 from pmtl_bayes.inference.posterior import Posterior
@@ -68,6 +68,10 @@ class Published(Record, tag="published"):
             strengths,
             first.learned,
         )
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        return self.spec.heads
 
     @property
     def expert_names(self) -> list[str]:

@@ -74,7 +74,8 @@ def as_batch(
         neighbours,
         linked.astype("float32"),
     )
-    return Batch(*arrays, *np.ones(4, "float32"), fixed={}, site=rows.site)
+    one = np.float32(1)
+    return Batch(*arrays, one, one, one, one, {}, site=rows.site)
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,8 @@ class Graph(Record, tag="graph"):
         self, codes: list[Array], present: Array, joint: Array, joint_variance: Array | None = None
     ) -> tuple[list[Array], list[Array]]:
         """Each view's completed codes and, given the joint Gaussian's, their variances."""
-        means, variances, sources = [], [], {}
+        means, variances = [], []
+        sources: dict[int, Array] = {}
         for v, (node, span) in enumerate(zip(self.nodes, self.spans, strict=True)):
             head = slice(node.joint)
             mean = filled(codes[v])

@@ -13,6 +13,7 @@ from pmtl_bayes.inference import map as mode
 from pmtl_bayes.inference import svi
 from pmtl_bayes.inference.cccp import fit_cccp
 from pmtl_bayes.inference.density import Density
+from pmtl_bayes.inference.nuts import fit_nuts
 from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.sampling import folds
 from pmtl_bayes.inference.sharded import require_agreement
@@ -21,6 +22,7 @@ from pmtl_bayes.models.fusion import FusionData, FusionSpec, coupled_outputs, fu
 from pmtl_bayes.models.mutual_information import chances, coupled
 from pmtl_bayes.runtime.parallel import serial_blas
 from pmtl_bayes.stacked.batching import batch_size, blank_batch, fusion_batches
+from pmtl_bayes.stacked.contrasts import with_contrasts
 from pmtl_bayes.stacked.coupling import FOLDS, Factor, with_coupling
 from pmtl_bayes.stacked.density import fusion_density
 from pmtl_bayes.stacked.experts import Experts, choose_experts, fit_experts
@@ -28,7 +30,7 @@ from pmtl_bayes.stacked.experts.base import Scores
 from pmtl_bayes.stacked.fitted import HeldOutScores, Stack
 from pmtl_bayes.stacked.graph_fit import learn_graph
 from pmtl_bayes.stacked.propensity import Propensity
-from pmtl_bayes.stacked.reparam import sample_fusion
+from pmtl_bayes.stacked.reparam import SoftplusWeights
 from pmtl_bayes.stacked.sharing import coupled_pairs
 from pmtl_bayes.stacked.subsample import PROBE_ROWS, split
 
@@ -50,9 +52,14 @@ def fit_fusion(spec: FusionSpec, experts: Experts, copies: list[Scores], trainin
     batches, start, refresh = batched(batch_size(spec)), density.flatten(), None
     data, weight, outputs = batches.data, 0.0, coupled_outputs(spec.heads, spec.pairs)
 
-    def likely(flat: Array, parts: Sequence[FusionData]) -> list[Array]:
-        sites = density.constrained(flat, parts[0])
-        return [chances(spec.heads, coupled(spec.pairs), *fuse(spec, sites, part), sites) for part in parts]
+    def factor_in(density: Density) -> Factor:
+        def likely(flat: Array, parts: Sequence[FusionData]) -> list[Array]:
+            sites = density.constrained(flat, parts[0])
+            return [
+                chances(spec.heads, coupled(spec.pairs), *fuse(spec, sites, part), sites) for part in parts
+            ]
+
+        return Factor(density, spec.heads, spec.pairs, likely)
 
     def weighted(parts: list[FusionData], weight: float, helped: Array | bool) -> list[FusionData]:
         """With the factor at a weight, and free weights for the coupled outputs that `helped` marks."""
@@ -61,7 +68,7 @@ def fit_fusion(spec: FusionSpec, experts: Experts, copies: list[Scores], trainin
             for part in with_coupling(parts, weight=np.float32(weight))
         ]
 
-    factor, helped = Factor(density, spec.heads, spec.pairs, likely), settings.mi_weight != 0
+    factor, helped = factor_in(density), settings.mi_weight != 0
     if spec.pairs:
         if settings.mi_weight == "auto":
             fold = folds(len(labels), FOLDS, training.groups, rng)
@@ -75,6 +82,9 @@ def fit_fusion(spec: FusionSpec, experts: Experts, copies: list[Scores], trainin
     if refresh is not None and engine in ("map", "cccp"):  # from the single-task classifiers
         start = mode.find_mode(density, weighted(data, 0, helped), start)[0]
 
+    if engine in ("svi", "nuts"):
+        density = SoftplusWeights.over(density)
+        start, refresh = density.place(start), refresh and factor_in(density).refresh
     if engine == "svi":
         draws = draws_kept(density, settings)
         posterior = svi.fit_svi(density, data, start, rng, draws=draws, refresh=refresh, progress=shown)
@@ -84,8 +94,8 @@ def fit_fusion(spec: FusionSpec, experts: Experts, copies: list[Scores], trainin
         if whole.coupling is not None:  # all the rows, so the factor is exact
             (whole,) = weighted(with_coupling([whole], reference=None), weight, helped)
         draws = settings.draws or 1000
-        posterior = sample_fusion(
-            density, whole, start, rng, draws=draws, chains=settings.chains, progress=shown
+        posterior = fit_nuts(
+            density, whole, start, rng, draws=draws, chains=settings.chains, acceptance=0.93, progress=shown
         )
     elif engine == "cccp" and refresh is not None:
         blocks = factor.blocks({"intercept": np.arange(len(experts.scale.mean)), "free_weights": outputs})
@@ -103,13 +113,16 @@ def fit_stack(training: Training) -> tuple[Stack, HeldOutScores]:
     """The fitted model, and the experts' held-out scores of the rows that it kept."""
     training, positions = split(training)
     settings, views = training.settings, len(training.rows.blocks)
+    training = replace(training, heads=with_contrasts(training))
     pairs = coupled_pairs(training)
     count = views + len(choose_experts(training, pairs))
     spec = FusionSpec(training.heads, views, count, pairs, settings.sites, settings.priors)
     density, blank = fusion_density(spec), blank_batch(spec, batch_size(spec))
     engine = mode if settings.inference in ("map", "cccp") else svi
     with ThreadPoolExecutor(1) as compiler:  # XLA compiles fusion while the experts are fitted
-        compiler.submit(engine.lowered(density, blank).compile)
+        compiler.submit(
+            engine.lowered(density if engine is mode else SoftplusWeights.over(density), blank).compile
+        )
         if pairs and settings.mi_weight == "auto" and engine is svi:
             compiler.submit(mode.lowered(density, blank).compile)
         graph, taught = learn_graph(training), training

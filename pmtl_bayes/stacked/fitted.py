@@ -7,7 +7,7 @@ from typing import Self, cast
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array, Record, Rows
+from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Generator, Identified, Predictor
 from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.prior import draw_prior
@@ -37,6 +37,10 @@ class Stack(Record, tag="stack"):
     priors: tuple[UserPrior, ...] = ()
 
     cut = True
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        return self.experts.scale.heads
 
     @property
     def expert_names(self) -> list[str]:

@@ -140,7 +140,7 @@ class Targets:
 
     def for_rows(self, training: Training) -> Targets:
         """On the same scale, for other rows."""
-        outputs = responses(training.heads, training.labels)
+        outputs = responses(self.scale.heads, training.labels)
         outputs[:, ~self.learned] = 0 * outputs[:, ~self.learned] + self.scale.mean[~self.learned]
         return replace(
             self,

@@ -1,33 +1,36 @@
-"""NUTS on the fusion stage, in coordinates where its posterior is nearly normal.
+"""The fusion stage, in coordinates where its posterior is nearly normal.
 
 The labels pin down sums of the experts' weights, slope times δ. In the model's own logarithms such a
-constraint is a bent ridge that ends in a steep wall, and the sampler crawls along one and diverges at the
-other. Here the weights are the coordinates, through a softplus: linear where large, logarithmic where small.
+constraint is a bent ridge that ends in a steep wall. A sampler crawls along one and diverges at the other, and
+a mean-field guide, which cannot follow it, would rather ignore a few labels. Here the weights are the
+coordinates, through a softplus: linear where large, logarithmic where small.
 """
 
 from dataclasses import dataclass
-from typing import Unpack, cast
+from typing import cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.inference.density import Data, Density, Trace
-from pmtl_bayes.inference.nuts import Sampling, fit_nuts
-from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.models.fusion import FusionSpec, delta_of
+from pmtl_bayes.models.special import log_sigmoid
+from pmtl_bayes.stacked.density import FusionDensity
 
 KNEE = 3.0  # over the number of experts, the weight at which the softplus turns; a priori they sum to 2
 
 
 @dataclass(frozen=True)
-class SoftplusWeights(Density):
+class SoftplusWeights(FusionDensity):
     """The density of `models.fusion`. The model and its sites are untouched.
 
     The place of `delta_logit` holds the weights. That of `log_slope` holds the level of the logits, which
     only the prior sees, and the log ratio of the two slopes.
     """
+
+    @classmethod
+    def over(cls, plain: Density) -> SoftplusWeights:
+        return cls(plain.model, plain.spec, plain.sites)
 
     @property
     def _lean(self) -> Array:
@@ -35,15 +38,24 @@ class SoftplusWeights(Density):
         spec = cast(FusionSpec, self.spec)
         return np.log(delta_of(spec, {"delta_logit": np.zeros(spec.experts, "float32")})[0])
 
+    def _plain(self, flat: Tensor) -> tuple[Tensor, Tensor]:
+        """The plain density's coordinates, and the log Jacobian."""
+        xp, sites = flat.__array_namespace__(), self.unflatten(flat)
+        free, level, ratio = sites["delta_logit"], sites["log_slope"][..., :1], sites["log_slope"][..., 1:]
+        soft = xp.logaddexp(free, 0)
+        weights = KNEE / free.shape[-1] * soft
+        sites["delta_logit"] = xp.log(weights) - self._lean + level
+        sites["log_slope"] = xp.log(weights.sum(-1, keepdims=True)) + log_sigmoid(ratio * np.float32([1, -1]))
+        plain = xp.concatenate([site.reshape(*flat.shape[:-1], -1) for site in sites.values()], -1)
+        return plain, (log_sigmoid(free) - xp.log(soft)).sum()
+
     def run(self, flat: Tensor, data: Data) -> tuple[Tensor, Tensor, Trace]:
-        sites = self.unflatten(flat)
-        free, (level, ratio) = sites["delta_logit"], sites["log_slope"]
-        soft = jax.nn.softplus(free)
-        weights = KNEE / len(free) * soft
-        sites["delta_logit"] = jnp.log(weights) - self._lean + level
-        sites["log_slope"] = jnp.log(weights.sum()) + jax.nn.log_sigmoid(jnp.stack([ratio, -ratio]))
-        joint, jacobian, trace = super().run(jnp.concatenate([v.ravel() for v in sites.values()]), data)
-        return joint, jacobian + (jax.nn.log_sigmoid(free) - jnp.log(soft)).sum(), trace
+        plain, volume = self._plain(flat)
+        joint, jacobian, trace = super().run(plain, data)
+        return joint, jacobian + volume, trace
+
+    def constrained(self, flat: Array, data: Data) -> dict[str, Array]:
+        return super().constrained(self._plain(flat)[0], data)
 
     def place(self, flat: Array) -> Array:
         """These coordinates, from the plain density's."""
@@ -53,12 +65,3 @@ class SoftplusWeights(Density):
         soft = np.exp(logits - level) * len(logits) / KNEE
         free = soft + np.log(-np.expm1(-soft))
         return self.flatten(sites | {"delta_logit": free, "log_slope": np.array([level, first - second])})
-
-
-def sample_fusion(
-    density: Density, data: Data, start: Array, rng: np.random.Generator, **options: Unpack[Sampling]
-) -> Posterior:
-    """`fit_nuts`, given the plain density of fusion and a point of it."""
-    straight = SoftplusWeights(density.model, density.spec, density.sites)
-    options.setdefault("acceptance", 0.93)
-    return fit_nuts(straight, data, straight.place(start), rng, **options)

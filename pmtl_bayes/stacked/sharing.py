@@ -86,7 +86,7 @@ class Sharing(Record, tag="sharing"):
     def __call__(self, scale: Scale, consensus: Array, completed: Array) -> Array:
         columns = coupled_outputs(scale.heads, self.pairs)
         scores, mean, owner = consensus[:, columns], scale.mean[columns], owners(scale.heads)[columns]
-        odds = (mean + 1e-6) * np.exp(SLOPE * scores.clip(-2, 2))
+        odds = (mean.clip(0) + 1e-6) * np.exp(SLOPE * scores.clip(-2, 2))
         total = odds @ (owner[:, None] == owner) + ~scale.having("softmax")[columns] * (1 - mean)
         partners = PARTNER_SCALE * np.hstack([odds / total - mean, scores])
         return np.hstack([partners, self.directions(completed)])

@@ -13,11 +13,12 @@ from pmtl_bayes.models.trees import Forest
 from pmtl_bayes.prediction.forecast import Forecast
 from pmtl_bayes.stacked.experts import Experts
 from pmtl_bayes.stacked.experts.additive import Additive
-from pmtl_bayes.stacked.experts.base import Reader
+from pmtl_bayes.stacked.experts.base import Expert, Reader
 from pmtl_bayes.stacked.experts.completed_row import CompletedRow
 from pmtl_bayes.stacked.experts.other_targets import OtherTargets
 from pmtl_bayes.stacked.experts.partners import Partners
 from pmtl_bayes.stacked.experts.trees import Trees
+from pmtl_bayes.stacked.fitted import Stack
 from pmtl_bayes.stacked.outputs import Scale
 from pmtl_bayes.stacked.sharing import Sharing
 
@@ -41,14 +42,13 @@ def experts(
     sharing: Sharing | None,
     informative: bool,
 ) -> Experts:
-    partners = borrower and sharing and Partners(borrower, sharing.pairs)
-    others = (
+    others: list[Expert | None] = [
         additive,
-        forest and Trees(forest),
+        Trees(forest) if forest else None,
         CompletedRow(whole),
-        across and OtherTargets(across),
-        partners,
-    )
+        OtherTargets(across) if across else None,
+        Partners(borrower, sharing.pairs) if borrower and sharing else None,
+    ]
     return Experts(
         replace(reader, informative=informative), scale, sets, views, tuple(filter(None, others)), sharing
     )
@@ -65,6 +65,7 @@ def forecast(heads: tuple[Head, ...], parts: tuple[Array, ...], warps: dict[int,
 
 
 STEPS: dict[str, Callable[..., object]] = {
+    "Stack": Stack,
     "Scale": scale,
     "Experts": experts,
     "Posterior": posterior,

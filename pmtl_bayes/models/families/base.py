@@ -180,7 +180,8 @@ class Numeric(Family):
             return np.array([mean, least * mean + moments[1] * np.exp(step[1])])
 
         def loss(step: Array) -> float:
-            return -weights @ self.member(*moved(step)[:, None], i).log_prob(values)
+            mean, variance = moved(step)[:, None]
+            return -weights @ self.member(mean, variance, i).log_prob(values)
 
         return moved(optimize.minimize(loss, np.zeros(2), bounds=[(-8, 8)] * 2).x)
 

@@ -12,7 +12,7 @@ class Categorical(Discrete):
 
     @staticmethod
     def links(head: Head) -> tuple[Link, ...]:
-        return ("softmax",) * head.classes
+        return tuple("softmax" for _ in range(head.classes))
 
     def response(self, labels: Array) -> Array:
         return labels.repeat(self.classes, 1) == self.columns - self.outputs.repeat(self.classes)

@@ -108,7 +108,7 @@ class Survival(Family):
 
     @staticmethod
     def links(head: Head) -> tuple[Link, ...]:
-        return ("hazard",) * (2 * len(head.hazards[0]))
+        return tuple("hazard" for _ in range(2 * len(head.hazards[0])))
 
     @cached_property
     def _cells(self) -> Array:
@@ -167,7 +167,7 @@ class Survival(Family):
     def base(self, labels: Array, mass: Array) -> Array:
         known = ~np.isnan(labels.T)
         tables = (
-            life_table(*np.shape(head.hazards), y[has], mass[has])
+            life_table(len(head.hazards), len(head.hazards[0]), y[has], mass[has])
             for head, y, has in zip(self.heads, labels.T, known, strict=True)
         )
         return np.exp(self._padded([log_cells(table) for table in tables]))

@@ -33,17 +33,13 @@ class Scores(NamedTuple):
     @classmethod
     def combined(cls, function: Callable[..., Array], *parts: Scores) -> Scores:
         """A function of each array, or of the like arrays of several."""
-        fields = zip(*parts, strict=True)
-        return cls(
-            *(
-                list(map(function, *f, strict=True))
-                if isinstance(f[0], list)
-                else f[0]
-                if f[0] is None
-                else function(*f)
-                for f in fields
-            )
-        )
+
+        def each(fields: tuple[Array, ...]) -> Array:
+            if isinstance(fields[0], list):
+                return list(map(function, *fields, strict=True))
+            return None if fields[0] is None else function(*fields)
+
+        return cls(*map(each, zip(*parts, strict=True)))
 
     def take(self, rows: Array | slice) -> Scores:
         return self.combined(lambda array: array[..., rows, :], self)
