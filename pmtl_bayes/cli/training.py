@@ -10,7 +10,7 @@ from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.inputs import Column, Features, Labels
 from pmtl_bayes.io.atomic import atomic_path
-from pmtl_bayes.io.draft import draft_spec
+from pmtl_bayes.io.draft import MEND, draft_spec
 from pmtl_bayes.io.model_file import check_replaceable
 from pmtl_bayes.io.new_rows import read_new_rows
 from pmtl_bayes.io.parquet import Batch
@@ -23,9 +23,10 @@ def init(args: Namespace) -> None:
     guard(args, args.output)
     if args.output.exists():
         raise InputError(f"{args.output} exists and may hold your edits; delete it, or name another with -o")
-    text, faults = draft_spec(data_paths(args), args.target, args.id, args.decimal)
-    for fault in faults:
-        say(f"warning: {fault}")
+    text = draft_spec(data_paths(args), args.target, args.id, args.decimal)
+    for line in text.splitlines():
+        if line.startswith(f"# {MEND}"):
+            say(f"warning: {line.removeprefix(f'# {MEND}')}")
     with atomic_path(args.output) as draft:
         draft.write_text(text, "utf-8")
     say(f"wrote {args.output}; check its views and targets, then run `pmtl-bayes fit`")

@@ -46,16 +46,14 @@ def range_ends(ends: Array) -> Array:
     """(2, d): where each column's range is estimated to end, from its `tails`. NaN if too few people have it.
 
     An end that five people share is kept. Any other is extrapolated from the mean of the outermost five and
-    the mean of the next five, though not past 0, 1 or 100. A wild value counts as the fifth.
+    the mean of the next five, if that stays inside the data. A wild value counts as the fifth.
     """
     fifth = ends[:, FEWEST_PEOPLE - 1]
     outer, inner = ends[:, :FEWEST_PEOPLE], ends[:, FEWEST_PEOPLE - 1 :]
     wild = np.abs(outer - fifth[:, None]) > WILD * np.abs(fifth[1] - fifth[0])
     mean = np.where(wild & ~np.isnan(inner[:, -1:]), fifth[:, None], outer).mean(1)
     beyond = mean + 0.75 * np.nan_to_num(mean - inner.mean(1))
-    for limit in (0, 1, 100):
-        crossed = ((beyond - limit) * (mean - limit) < 0) & ((ends[:, 0] - limit) * (mean - limit) >= 0)
-        beyond = np.where(crossed, limit, beyond)
+    beyond = np.where(np.abs(beyond - mean) < 0.9 * np.abs(ends[:, 0] - mean), beyond, mean)
     return np.where((outer == inner).any(1), fifth, beyond)
 
 

@@ -172,10 +172,10 @@ class Schema(Record, tag="schema"):
         table = self.layout.adopt(as_table(X), self.views)
         return table, self.layout.locate(table, self.views)
 
-    def rows(self, X: Tabular) -> Rows:
+    def rows(self, X: Tabular, training: bool = False) -> Rows:
         """Encode the features. A row's encoding does not depend on the other rows."""
         table, columns = self.match(X)
-        remarks = Remarks()
+        remarks = Remarks(training=training)
         pairs = zip(self.views, columns, strict=True)
         encoded = [view.encode(table, positions, self.missing_codes, remarks) for view, positions in pairs]
         remarks.warn()

@@ -40,6 +40,7 @@ class Remarks:
     unseen: dict[Name, list[Label]] = field(default_factory=dict)
     strays: dict[Name, str] = field(default_factory=dict)
     partial: list[Name] = field(default_factory=list)
+    training: bool = False  # these rows set the ranges, and their own tails lie outside them
 
     def warn(self) -> None:
         if self.unseen:
@@ -147,7 +148,7 @@ class View(Record, tag="view"):
             cells = read_dense(table, numeric, missing)
             refuse_infinity(table, numeric, cells)
             self.numbers.encode(cells, block[:, : len(numeric)])
-            wild = self.numbers.wild(cells, block[:, : len(numeric)]).any(0)
+            wild = self.numbers.wild(cells, block[:, : len(numeric)] * (not remarks.training)).any(0)
             for k in np.flatnonzero(wild | support.shifted(cells)):
                 low, high = np.nanmin(cells[:, k]), np.nanmax(cells[:, k])
                 ranges = f"{low:.4g} to {high:.4g}, against {support.low[k]:.4g} to {support.high[k]:.4g}"

@@ -30,6 +30,7 @@ class Growth(NamedTuple):
     sample: int = 600  # rows that choose a tree's splits; all rows then set its leaves
     prior: float = 2.0  # a leaf's prior precision
     fewest: int = FEWEST_PEOPLE  # rows in a leaf, or it adds nothing
+    least_gain: float = 4.0  # in held-out nats, or an output's trees are chance, and are dropped
 
 
 def quantise(x: Array) -> tuple[Array, Array]:
@@ -157,7 +158,8 @@ def boost(
         use[candidates] = 0.7 * use[candidates] + 0.3 * (0.3 + chosen)  # useful columns are offered more
         grown.append((column, thresholds[column, cut], value / count, owner, np.full_like(owner, round_)))
     column, threshold, value, owner, age = (np.concatenate(part) for part in zip(*grown, strict=True))
+    kept[losses[0] - best_loss < growth.least_gain] = 0
     order = np.flatnonzero(age < kept[owner])
     order = order[np.argsort(owner[order], kind="stable")]
     forest = Forest(column[order].astype("int16"), threshold[order], value[order], owner[order])
-    return forest, (best - start).T
+    return forest, (best - start).T * (kept > 0)

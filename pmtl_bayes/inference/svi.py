@@ -17,6 +17,7 @@ from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
 
 WINDOW = 40  # steps between checks for convergence, at least
+WINDOW_SIZE = 2400  # parameters times steps: a small model's steps are cheap, so it takes more
 CUTS = 3  # plateaus, each of which cuts the step size, before the end
 
 
@@ -78,7 +79,7 @@ def fit_guide(
     initial[0, 0], initial[0, 1] = start, np.log(scale)
     state, steps, objective = jax.device_put(initial), count(1), []
     noise = start
-    window = -(-WINDOW // len(batches)) * len(batches)
+    window = -(-int(np.clip(WINDOW_SIZE // density.size, WINDOW, 4 * WINDOW)) // len(batches)) * len(batches)
     for _ in track(range(max(max_steps // window, 1)), "svi", progress):
         earlier, losses = np.array(state), []
         before = earlier[0, 0]

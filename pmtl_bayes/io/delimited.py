@@ -130,6 +130,12 @@ def _are_ids(cells: pa.Array) -> bool:
     return len(cells.unique()) == len(cells) and (numbers is None or not (numbers % 1).any())
 
 
+def _counts_up(cells: pa.Array) -> bool:
+    """As R's own row names do."""
+    numbers = plain_numbers(cells)
+    return numbers is not None and bool((np.diff(numbers) > 0).all())
+
+
 def _align(header: list[str], body: Table) -> list[str]:
     """The header with a name for each column. R leaves out the first, that of its row names.
 
@@ -139,10 +145,9 @@ def _align(header: list[str], body: Table) -> list[str]:
     blank = not pc.any(pc.not_equal(pc.utf8_trim_whitespace(body.columns[-1]), "")).as_py()
     row_names: bool | None = spare == 1 and _are_ids(first)
     if spare and blank and row_names:
-        numbers = plain_numbers(first)
         if ID_NAME.search(header[0].strip()):
-            row_names = None if _are_ids(body.columns[1]) else False
-        elif numbers is None or len(numbers) < 5 or (np.diff(numbers) <= 0).any():
+            row_names = None if _are_ids(body.columns[1]) and _counts_up(first) else False
+        elif not _counts_up(first):
             row_names = None
     if row_names is None:
         raise InputError(

@@ -23,6 +23,7 @@ from pmtl_bayes.io.table import Table
 
 TOGETHER = 0.8  # columns are one view if this share of their gaps coincide
 MOST_VIEWS = 30
+MEND = "To mend before fitting: "
 FOOTER = """
 # [costs]           # of acquiring a view, for next-view
 # labs = 25
@@ -203,8 +204,8 @@ def _chosen(files: Joined, usable: dict[str, pd.Series], targets: Sequence[str])
 
 def draft_spec(
     paths: Paths, targets: Sequence[str], id_name: str | None, decimal: str | None
-) -> tuple[str, list[str]]:
-    """The text of a TOML file for these files, and the cells to mend. With no target named, the last column is one."""
+) -> str:
+    """The text of a TOML file for these files. With no target named, the last column is taken for one."""
     tables, layouts, id_name = _layouts(paths, [*targets, *filter(None, [id_name])], id_name)
     notation, groups = Notation(decimal), None
     if (
@@ -245,7 +246,7 @@ def draft_spec(
             faults.append(str(tables[files.holders(name)[0]].error(name, at, problem)))
         target_lines.append(_target_line(name, cells if at is None else cells.drop(cells.index[at])))
 
-    notes = [*(f"To mend before fitting: {fault}" for fault in faults), *notes]
+    notes = [*(f"{MEND}{fault}" for fault in faults), *notes]
     lines = [f"# {line}" for note in notes for line in note.splitlines()]  # unwrapped, to keep paths whole
     lines.append(
         f"id = {_toml(id_name)}" if id_name else '# id = "record"       # a column that names each row'
@@ -268,4 +269,4 @@ def draft_spec(
         for view, names in ({file: list(features)} if file else _views(tables[file], features)).items():
             lines += _view_lines(view, names, others) if names and (file or view not in tables) else []
     lines += ["", "[layout]", *(layout_line(*entry) for entry in layouts.items())] if layouts else []
-    return "\n".join([*lines, "", "[targets]", *target_lines, FOOTER]), faults
+    return "\n".join([*lines, "", "[targets]", *target_lines, FOOTER])

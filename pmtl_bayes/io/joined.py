@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from pmtl_bayes.io.header import ROW_NAMES, fold
 from pmtl_bayes.io.layouts import MAIN, Layout, guessed_layout, layout_line, reshaped
 from pmtl_bayes.io.read import read_table
 from pmtl_bayes.io.table import Table, is_text
+
+NO_LAYOUTS: Mapping[str, Layout] = MappingProxyType({})
 
 type File = str | None  # the view that a file was given for, or None for the main file
 type Paths = Mapping[File, str | Table]  # a table stands for a file of which some rows have been read
@@ -72,7 +75,7 @@ def open_tables(paths: Paths, wanted: Collection[str], layouts: Mapping[str, Lay
 
 
 def read_tables(
-    paths: Paths, wanted: Collection[str], layouts: Mapping[str, Layout], id_name: str | None
+    paths: Paths, wanted: Collection[str], layouts: Mapping[str, Layout] = NO_LAYOUTS, id_name: str | None = None
 ) -> dict[File, Table]:
     """The files, each with a row for each sample. `layouts` says which have another shape."""
     tables = open_tables(paths, wanted, layouts)

@@ -146,7 +146,7 @@ def read_workbook(path: Path, title: str | None, wanted: Collection[str]) -> Tab
     _unmerge(rows, merged, at)
     refuse_headless(str(path), head[at:], wanted)
     header, body = list(map(_text, rows[at])) if rows else [], rows[at + 1 :]
-    width = max(map(len, [header, *body]))
+    width = max([len(header), *map(len, body)])
     header += [""] * (width - len(header))
     values = [[row[place] if place < len(row) else None for row in body] for place in range(width)]
     used = [place for place in range(width) if header[place] or any(map(_text, values[place]))]

@@ -19,6 +19,7 @@ from pmtl_bayes.runtime.parallel import serial_blas
 from pmtl_bayes.stacked.fit import fit_stack
 from pmtl_bayes.stacked.sharing import choose_pairs
 
+FUSION_PAIRS = 64  # its draws are cheap, and a rare event's risk is far from linear in them
 RESIDUAL_ROWS, RESIDUAL_CELLS = 8000, 1_200_000  # the most rows whose residuals are studied, and labels
 
 
@@ -36,6 +37,7 @@ def fit_rows(training: Training) -> tuple[Fitted, HeldOut | None, Array]:
         assembly, base, len(training), Mappings.none(), (~np.isnan(training.labels)).sum(0), INDEPENDENT
     )
     if held_out is not None:
+        fitted = replace(fitted, pairs=FUSION_PAIRS)
         training = replace(training.take(held_out.positions), weights=held_out.mass, multiplicity=None)
 
     def predictor(index: Array, draws: int | None) -> Predictor:

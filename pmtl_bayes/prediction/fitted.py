@@ -28,13 +28,13 @@ def batches(n: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, max(n, 1), step)]
 
 
-def draws_for(heads: tuple[Head, ...], rows: int) -> int:
+def draws_for(heads: tuple[Head, ...], rows: int, pairs: int = 8) -> int:
     """How many posterior draws a prediction averages over.
 
     Fewer where each is dear, and more where few training `rows` leave the posterior wide.
     """
     more = int(np.clip(4000 // rows, 1, 8))
-    return 2 * int(np.clip(64 * more // len(owners(heads)), 1, 8 * more))
+    return 2 * int(np.clip(64 * more // len(owners(heads)), 1, max(pairs, 8 * more)))
 
 
 def forecast_by(
@@ -62,6 +62,7 @@ class Fitted(Record, tag="fitted"):
     dependence: Dependence | None = None  # models of format 2 did not learn it
     spread: Spread | None = None
     shift: Array | None = None  # (C,), from a recalibration
+    pairs: int = 8  # the most pairs of draws that a prediction from many rows averages over
 
     @property
     def heads(self) -> tuple[Head, ...]:
@@ -87,7 +88,7 @@ class Fitted(Record, tag="fitted"):
         return replace(self.base, parts=forecast.parts)
 
     def forecast(self, rows: Rows, draws: int | None = None) -> Forecast:
-        draws = draws or draws_for(self.heads, self.rows)
+        draws = draws or draws_for(self.heads, self.rows, self.pairs)
         forecast = forecast_by(self.heads, lambda part, k: self.predictor(rows.take(part), k), rows, draws)
         return self.finished(forecast, ~rows.present.any(1))
 

@@ -24,7 +24,7 @@ from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.masking import hidden_views, without_cells
 
 COPIES, FOLDS, FEWEST = 1500, 3, 30
-GROWTH = Growth(depth=3, sample=1500, prior=3.0)
+GROWTH = Growth(depth=3, sample=1500, prior=3.0, least_gain=6.0)
 # The trees predict z² / (1 + z²), which no outlier can sway. This is its mean for a normal z of each variance.
 VARIANCES, (_NODES, _WEIGHTS) = np.geomspace(1e-3, 1e3, 49), hermegauss(120)
 SIZES = (1 - 1 / (1 + VARIANCES[:, None] * _NODES**2)) @ _WEIGHTS / _WEIGHTS.sum()

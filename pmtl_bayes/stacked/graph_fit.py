@@ -69,10 +69,12 @@ def explained_variance(graph: Graph) -> Array:
     return np.add.reduceat(np.array(by_code).T, starts)
 
 
-def calibrate(graph: Graph, rows: Rows, proposals: list[Array], rng: np.random.Generator) -> Graph:
+def calibrate(graph: Graph, rows: Rows, labels: Array, proposals: list[Array], rng: np.random.Generator) -> Graph:
     """Set each view's blend and widths by hiding it in `rows`, which the joint Gaussian has not seen.
 
-    `proposals` are the edges' held-out proposals for those rows.
+    `proposals` are the edges' held-out proposals for those rows. They get a share only as far as they clearly
+    improve on the Gaussian that is given the `labels`' codes. If a view is measured because of the labels, they
+    also learn the rows that have it, and that is no gain for the rows that lack it.
     """
     row, view = np.nonzero(rows.present)
     turn = rng.random(len(row)) * np.bincount(view)[view]  # every view gets an equal share of the trials
@@ -81,11 +83,12 @@ def calibrate(graph: Graph, rows: Rows, proposals: list[Array], rng: np.random.G
     trials = truth.hide(view[:, None] == np.arange(len(graph.nodes)))
     codes, true_codes = graph.encode(trials), graph.encode(truth)
     joint, joint_variance, _ = graph.gaussian.spread(graph.leading(codes))
-    nodes, means = [], []
+    assert graph.labelled is not None
+    informed, nodes, means = graph.labelled.expect(np.hstack([graph.leading(codes), labels[row]])), [], []
     for v, (node, span) in enumerate(zip(graph.nodes, graph.spans, strict=True)):
         here, proposal = joint[view == v, span], proposals[v][row[view == v]]
         step = proposal[:, : node.joint] - here
-        miss = true_codes[v][view == v, : node.joint] - here
+        miss = true_codes[v][view == v, : node.joint] - informed[view == v, span]
         agreement, size = np.nansum(step * miss, 1), np.nansum(step**2 + 0 * miss, 1)
         share = agreement.sum() / (size.sum() + 1e-9)
         error = np.linalg.norm(agreement - share * size) / (size.sum() + 1e-9)
@@ -174,6 +177,6 @@ def learn_graph(training: Training, with_edges: bool = True) -> Graph:
         nodes, proposals = zip(*learned, strict=True)  # type: ignore[assignment]
         graph = replace(graph, nodes=nodes)
     if rows.present[held].any():
-        graph = calibrate(graph, rows.take(held), [proposal[held] for proposal in proposals], rng)
+        graph = calibrate(graph, rows.take(held), table[held, leading.shape[1] :], [proposal[held] for proposal in proposals], rng)
         graph = calibrate_strays(graph, rows.take(np.flatnonzero(held)[:STRAY_ROWS]), rng)
     return with_gaussian(Gaussian.learn(table, 1, graph.labelled, mass))

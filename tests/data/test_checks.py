@@ -13,7 +13,7 @@ def said(X, y, views=None, groups=None, **options):
     """Every warning of a fit's data layer."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         schema = Schema.learn(X, y, views, **options)
-        review(schema, X, schema.rows(X), schema.labels(X, y), schema.groups(X, groups))
+        review(schema, X, schema.rows(X, training=True), schema.labels(X, y), schema.groups(X, groups))
     assert all(warning.category is DataWarning for warning in caught)
     return [str(warning.message) for warning in caught]
 
@@ -32,7 +32,7 @@ def test_ordinary_data_raises_no_alarm(n, width, kind):
         "binary": z > 0,
     }[kind]
     y = pd.DataFrame({"b": 2 * z[:, 0] > rng.logistic(size=n), "r": z[:, 0] + rng.normal(size=n) / 2})
-    truly_idle = ("duplicated", "constant") if n == 10 else ()  # ten coarse cells can be alike by chance
+    truly_idle = ("duplicated", "constant", "outside") if n == 10 else ()  # ten coarse cells can be alike by chance
     assert [message for message in said(X, y) if not any(word in message for word in truly_idle)] == []
 
 

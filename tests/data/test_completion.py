@@ -153,7 +153,7 @@ def test_rows_that_a_table_lacks_get_its_types(clinic):
 
 
 def test_a_sparse_view_is_filled_in_its_missing_rows_only():
-    words = np.random.default_rng(0).poisson(0.2, (60, 120)).astype(float)
+    words = np.random.default_rng(0).binomial(1, 0.22, (60, 120)).astype(float)
     schema = Schema.learn({"words": sparse.csr_array(words), "x": words[:, 0]}, np.arange(60) % 2)
     truth = [schema.rows({"words": words}).blocks[0].toarray(), np.zeros((60, 1))]
     gapped = words.copy()

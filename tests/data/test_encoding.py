@@ -64,7 +64,7 @@ def test_one_wild_value_changes_practically_nothing(name, wild, n):
 def test_statistics_from_a_sample_serve_rare_columns_and_ignore_the_row_order():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(12_000, 200)))
-    X[0] = np.where(X.index % 4000 == 1, 1.0, 0.0)
+    X[0] = np.where(X.index % 2000 == 1, 1.0, 0.0)
     X[1] = X[1].where(X.index % 400 == 0)
     block = learn(X).rows(X).blocks[0]
     np.testing.assert_allclose(block[:, 0], (X[0] - X[0].mean()) / 0.5, atol=2e-3)
@@ -80,10 +80,10 @@ def test_a_two_valued_column_is_one_column(pair):
 
 
 def test_categories_are_one_hot_and_none_can_be_an_answer():
-    x = pd.Series(["None", "a", "b", "a", None, " "])
-    hot = pd.get_dummies(x[:4])[["a", "b", "None"]].to_numpy(float)
-    np.testing.assert_allclose(encode(x)[:4], (hot - hot.mean(0)) / 0.7, atol=1e-6)
-    assert np.isnan(encode(x)[4:]).all()
+    x = pd.Series(["None", "a", "b", "a"] * 5 + [None, " "])
+    hot = pd.get_dummies(x[:20])[["a", "b", "None"]].to_numpy(float)
+    np.testing.assert_allclose(encode(x)[:20], (hot - hot.mean(0)) / 0.7, atol=1e-6)
+    assert np.isnan(encode(x)[20:]).all()
 
 
 def test_unseen_categories_are_missing_with_one_warning(clinic):
@@ -126,7 +126,7 @@ def words():
 
 
 def test_word_counts_are_one_sparse_block_however_they_come(words):
-    logs = np.log1p(np.nan_to_num(words))
+    logs = np.log1p(np.nan_to_num(words)) * ((words > 0).sum(0) >= 3)
     expected = logs / np.sqrt(np.mean(logs[logs > 0] ** 2))
     frame = pd.DataFrame(words)
     for held in (words, words * 7, frame, sparse.coo_matrix(words), frame.astype(pd.SparseDtype(float, 0))):
@@ -149,12 +149,13 @@ def test_other_wide_views_stay_dense(words):
     gapped = words.copy()
     gapped[2, 2] = np.nan
     for held in (-words, words + 1, words[:, :90], gapped):
-        assert isinstance(learn(held).rows(held).blocks[0], np.ndarray)
+        assert isinstance(learn(held).rows(held, training=True).blocks[0], np.ndarray)
 
 
 def test_a_large_sparse_view_is_never_made_dense():
     matrix = sparse.random_array((100_000, 27_000), density=1e-4, format="csr", rng=0)
-    assert learn({"words": matrix}).rows({"words": matrix}).blocks[0].nnz == matrix.nnz
+    uses = np.bincount(matrix.indices)
+    assert learn({"words": matrix}).rows({"words": matrix}).blocks[0].nnz == uses[uses >= 3].sum()
 
 
 def test_limits_are_stated():

@@ -129,9 +129,10 @@ def test_impossible_labels_at_scoring_come_with_a_warning():
 def test_real_targets_are_standardised_inside_only(clinic):
     X, y, _, schema = clinic
     z = schema.labels(X, y)[:, 1]
-    np.testing.assert_allclose(z, (y.cost - y.cost.mean()) / y.cost.std(ddof=0))
+    np.testing.assert_allclose(z - z.mean(), (y.cost - y.cost.mean()) / y.cost.std(ddof=0))
+    assert abs(z.mean()) <= 1 / 8  # its floor is on a grid
     pd.testing.assert_series_equal(outputs.predict(schema, X, [np.ones((200, 2)), z])["cost"], y.cost)
-    bounds = outputs.predict_interval(schema, X, {1: z - 1}, {1: z})
+    bounds = outputs.predict_interval(schema, X, {1: np.stack([z - 1, z])})
     assert list(bounds) == [("cost", "lower"), ("cost", "upper")] and bounds.index.equals(X.index)
     np.testing.assert_allclose(bounds["cost", "lower"], y.cost - y.cost.std(ddof=0))
 

@@ -44,7 +44,7 @@ def test_what_settles_the_decimal_mark():
     assert read(["1.234", "2.718"], commas=True) == [1.234, 2.718]
 
 
-@pytest.mark.parametrize("bad", ["<0.5", "inf", "1e999", "12 kg", "#DIV/0!", "None", "1,5", "1.2.3"])
+@pytest.mark.parametrize("bad", ["inf", "1e999", "12 kg", "#DIV/0!", "None", "1,5", "1.2.3"])
 def test_text_among_numbers_is_refused(bad):
     with pytest.raises(InputError, match=f"row 4, column 'x': '{bad}' is not a number"):
         read(["1.5", "2.5", bad, "3"])

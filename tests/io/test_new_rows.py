@@ -64,6 +64,6 @@ def test_labels_and_ids_that_are_absent_are_pointed_out(learn, save):
 
 def test_a_gene_does_not_stand_in_for_its_protein(learn, save):
     spec = '[views]\nrna = "Cd4"\nprotein = "CD4"\n[targets]\ny = "binary"'
-    schema, metadata = learn("Cd4,CD4,y\n1.5,10,0\n2.5,20,1\n", spec)
+    schema, metadata = learn("Cd4,CD4,y\n" + "1.5,10,0\n2.5,20,1\n" * 5, spec)
     new = read_new_rows({None: save("Cd4\n2\n")}, schema, metadata)
     assert schema.rows(new.X).present.tolist() == [[False, True]]

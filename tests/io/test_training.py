@@ -19,6 +19,7 @@ def test_patterns_are_spelt_out_and_never_take_a_reserved_column(train):
         "categorical": ["site"],
         "missing_codes": {"lab_a": ["refused", 99], "Lab_b": ["refused", 99]},
         "applies": {"labs": {"site": [1]}},
+        "site": None,
         "inference": "map",
     }
     assert read.groups.fillna("").tolist() == ["p", "p", ""]

@@ -18,7 +18,7 @@ class Ordinal(Discrete):
 
     @staticmethod
     def links(head: Head) -> tuple[Link, ...]:
-        return ("logit", *("identity" for _ in head.contrasts))
+        return tuple("identity" if j else "logit" for j in range(1 + len(head.contrasts)))
 
     def response(self, labels: Array) -> Array:
         scores = (np.vstack([np.linspace(0, 1, head.classes), *head.contrasts]).T for head in self.heads)

@@ -67,7 +67,7 @@ class Trees(Record, tag="trees"):
             )
             links = scale.log_odds, rival + scale.log_odds, scale.logistic
             forest, added = boost(
-                *rows, *links, *by_row, growth._replace(fewest=growth.fewest * count), rng, progress
+                *rows, *links, *by_row, growth._replace(fewest=growth.fewest * count, least_gain=growth.least_gain * count), rng, progress
             )
             return forest, np.split(added, count)[: len(copies)]
 
