@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pmtl_bayes.evaluation import evaluate
     from pmtl_bayes.pooling import pool
     from pmtl_bayes.search import grid_search
+    from pmtl_bayes.validation import validate
 
 __all__ = [
     "DataWarning",
@@ -27,12 +28,14 @@ __all__ = [
     "metrics",
     "plots",
     "pool",
+    "validate",
 ]
 _HOMES = {
     "PartialMultiTask": "estimator",
     "evaluate": "evaluation",
     "grid_search": "search",
     "pool": "pooling",
+    "validate": "validation",
 }
 
 

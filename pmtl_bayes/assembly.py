@@ -120,8 +120,11 @@ class Assembly(Protocol):
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
         """The families' inputs under `posterior.thinned(draws)`. No row affects another."""
 
-    def leverage(self, rows: Rows) -> Array:
-        """(n, T): the share of the variance that is due to weights that are integrated out, and not drawn."""
+    def weight_noise(self, rows: Rows) -> Array:
+        """(draws, n, T): how weights that are integrated out, and not drawn, would move each mean.
+
+        It is in units of the standard deviation of a label about its mean.
+        """
 
     @property
     def graph(self) -> Graph | None:

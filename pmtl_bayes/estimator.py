@@ -24,6 +24,7 @@ from pmtl_bayes.io import model_file
 from pmtl_bayes.methods.advice import Advice
 from pmtl_bayes.methods.imputation import Imputation
 from pmtl_bayes.methods.inspection import Inspection
+from pmtl_bayes.methods.interpretation import Interpretation
 from pmtl_bayes.methods.prediction import Prediction
 from pmtl_bayes.methods.structure import Structure
 from pmtl_bayes.options import check_options, generator, read_priors, read_settings, storable
@@ -37,7 +38,7 @@ SAVED = ("schema_", "fitted_", "metadata_", "n_features_in_")
 
 
 class PartialMultiTask(
-    Prediction, Imputation, Advice, Structure, Inspection, TransformerMixin, BaseEstimator
+    Prediction, Imputation, Advice, Interpretation, Structure, Inspection, TransformerMixin, BaseEstimator
 ):
     """Predicts every target, with its uncertainty, from whichever views a row has.
 

@@ -40,7 +40,7 @@ def page(tmp_path_factory):
 
 
 def test_the_page_is_whole_in_itself(page):
-    assert len(page.pictures) == 7 and not page.tags & {"script", "link", "a", "iframe"}
+    assert len(page.pictures) == 9 and not page.tags & {"script", "link", "a", "iframe"}
     assert "This fit can be trusted" in page.text and "flatter" not in page.text
 
 

@@ -11,9 +11,8 @@ from pmtl_bayes.arrays import Array, Rows
 from pmtl_bayes.assembly import Assembly, Predictor
 from pmtl_bayes.data.ordering import row_hashes
 from pmtl_bayes.methods.state import State
-from pmtl_bayes.models.families import families
 from pmtl_bayes.prediction.fitted import Fitted, batches
-from pmtl_bayes.prediction.forecast import Forecast, log_densities
+from pmtl_bayes.prediction.forecast import log_densities
 
 
 def training_positions(model: State, rows: Rows) -> Array:
@@ -44,8 +43,7 @@ def score_and_replicate(
     refuses a constant.
     """
     predictor, (draws, n) = predictor._replace(eta=predictor.eta.astype(float)), predictor.eta.shape[:2]
-    parts = tuple(np.concatenate(family.summary(*predictor)) for family in families(fitted.heads))
-    margins = fitted.finished(Forecast(fitted.heads, parts, {}), np.tile(blank, draws)).margins()
+    margins = fitted.by_draw(predictor, blank)
     density = log_densities(margins, np.tile(np.nan_to_num(labels), (draws, 1))).reshape(draws, n, -1)
     density[:, blank] += 1e-6 * rng.random(density[:, blank].shape)
     replica = np.column_stack([margin.draw(rng.random((1, draws * n)))[0] for margin in margins])

@@ -67,10 +67,17 @@ def _known(args: Namespace, data: Dataset) -> pd.DataFrame | None:
 
 
 def predict(args: Namespace) -> None:
+    if args.known and args.risk_intervals:
+        raise InputError(
+            "--risk-intervals are for predictions from the views alone, and cannot go with --known"
+        )
     model = _load(args)
 
     def answer(data: Dataset) -> pd.DataFrame:
         parts = [model.predict_table(data.X, args.prob, _known(args, data))]
+        if args.risk_intervals:
+            ends = model.predict_proba_interval(data.X, args.prob)
+            parts.append(ends.set_axis([f"{target}_p_{label}_{end}" for target, label, end in ends], axis=1))
         if args.time:
             parts.append(
                 flatten(
@@ -142,6 +149,20 @@ def next_view(args: Namespace) -> None:
         return with_ids(gains)
 
     emit(_in_batches(args, model, answer), args.output)
+
+
+def explain(args: Namespace) -> None:
+    model = _load(args)
+    emit(
+        _in_batches(args, model, lambda data: with_ids(model.explain(data.X, args.target, args.by))),
+        args.output,
+    )
+
+
+def effects(args: Namespace) -> None:
+    model = _load(args)
+    table = with_ids(model.effects(_read(args, model).X, args.column or None, args.prob))
+    emit(table.astype({"from": "str", "to": "str"}), args.output, summary=True)
 
 
 def correspondence(args: Namespace) -> None:

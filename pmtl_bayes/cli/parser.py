@@ -59,6 +59,17 @@ def _add_repeated(
     )
 
 
+def _add_spec(parser: Parser) -> None:
+    parser.add_argument(
+        "-s",
+        "--spec",
+        type=Path,
+        default="pmtl.toml",
+        metavar="FILE",
+        help="the TOML file (default: pmtl.toml)",
+    )
+
+
 def _add_known(parser: Parser) -> None:
     parser.add_argument("--known", action="store_true", help="use the labels that the data has")
 
@@ -97,19 +108,24 @@ def build_parser() -> Parser:
 
     fit = command("fit", "training.fit", "fit a model and save it", model=False)
     _add_data(fit, ids=False)
-    fit.add_argument(
-        "-s",
-        "--spec",
-        type=Path,
-        default="pmtl.toml",
-        metavar="FILE",
-        help="the TOML file (default: pmtl.toml)",
-    )
+    _add_spec(fit)
     _add_output(fit, "the model file", "model.pmtl")
+
+    check = command("validate", "training.validate", "cross-validate the whole fit", model=False)
+    _add_data(check, ids=False)
+    _add_spec(check)
+    check.add_argument(
+        "--cv", default="5", metavar="FOLDS", help="a number, or a column to leave out a level at a time"
+    )
+    check.add_argument("--by", metavar="COLUMN", help="split the scores by a column, or by `views`")
+    _add_output(check, TABLES)
 
     predict = command("predict", "answers.predict", "predict every target, with probabilities and intervals")
     _add_data(predict)
     _add_known(predict)
+    predict.add_argument(
+        "--risk-intervals", action="store_true", help="add the ends of each probability's interval"
+    )
     _add_repeated(predict, "--time", "TIME", "add the probability of no event by then", type=float)
     predict.add_argument("--prob", type=_probability, default=0.9, help="of each interval (default: 0.9)")
     _add_output(predict, TABLES)
@@ -146,6 +162,18 @@ def build_parser() -> Parser:
     mapping.add_argument("--prob", type=_probability, default=0.9, help="of each interval (default: 0.9)")
     mapping.add_argument("--plot", type=Path, metavar="FILE", help="draw a heat map: .png, .svg or .pdf")
     _add_output(mapping, TABLES)
+
+    why = command("explain", "answers.explain", "split each row's prediction into Shapley values")
+    _add_data(why)
+    why.add_argument("--target", required=True, metavar="NAME", help="the target to explain")
+    why.add_argument("--by", choices=["column", "view"], default="column", help="(default: column)")
+    _add_output(why, TABLES)
+
+    change = command("effects", "answers.effects", "give the mean effect of each column on each prediction")
+    _add_data(change)
+    _add_repeated(change, "--column", "NAME", "a column or pattern; all, if none is named")
+    change.add_argument("--prob", type=_probability, default=0.9, help="of each interval (default: 0.9)")
+    _add_output(change, TABLES)
 
     update = command("recalibrate", "answers.recalibrate", "update a model on a new site's few labelled rows")
     _add_data(update)

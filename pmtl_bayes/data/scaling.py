@@ -109,7 +109,7 @@ def chunks(count: int, cells_each: int, least: int = 1) -> Iterator[slice]:
 
 def _statistics(sample: Array, low: Array, high: Array) -> Array:
     """The parameters of some columns, from a sorted sample of each in a row, with NaN last."""
-    x = sample.astype(float)
+    x, low, high = sample.astype(float), low.copy(), high.copy()
     gaps = np.isnan(x)
     count = np.maximum(x.shape[1] - gaps.sum(1), 1)
     weights = ~gaps / count[:, None]
@@ -126,7 +126,8 @@ def _statistics(sample: Array, low: Array, high: Array) -> Array:
     under, over = floor - WILD * span, ceiling + WILD * span
     for j in np.flatnonzero((x.min(1) < under) | (x.max(1) > over)):
         x[j, x[j] < under[j]], x[j, x[j] > over[j]] = floor[j], ceiling[j]
-    low, high = np.where(low < under, floor, low), np.where(high > over, ceiling, high)
+        if low[j] < under[j] or high[j] > over[j]:  # enough wild values to have set an end
+            low[j], high[j] = range_ends(tails(x[j, ~gaps[j], None], None))[:, 0]
     two = ((x == low[:, None]) | (x == high[:, None])).all(1) & (low < high)
     whole = ((sample == np.round(sample)) | gaps).all(1) & ~np.isnan(low)
 

@@ -39,6 +39,10 @@ def encode_training(
     schema = Schema.learn(
         table, y, options["views"], targets, groups=groups, site=site, weight=sample_weight, **declared
     )
-    rows, labels, members = schema.rows(table, training=True), schema.labels(table, y), schema.groups(table, groups)
+    rows, labels, members = (
+        schema.rows(table, training=True),
+        schema.labels(table, y),
+        schema.groups(table, groups),
+    )
     review(schema, table, rows, labels, members)
     return Encoded(schema, table, kept, rows, labels, members, weights)

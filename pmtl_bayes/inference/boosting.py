@@ -4,6 +4,7 @@ Each fold's trees learn from the other folds, so every training row has a held-o
 output stops when that no longer improves. The fitted forest is the mean over folds.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,17 +17,18 @@ from pmtl_bayes.models.trees import Forest, descend
 from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.runtime.progress import track
 
-RATE = 0.2
 ROUNDS = 200
 PATIENCE = 10
 CATCH_UP = 3.0  # what is still to gain, at most, over the gain of the last `PATIENCE` rounds
 COLUMNS = 24  # candidates for one round's splits
 PIECE = 100_000  # trees times rows, at least, for one thread
+CHUNK, ROWS_PER_ROUND, MOST_ROUNDS = 25_000, 500, 600  # of `boost_once`
 LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
 
 
 class Growth(NamedTuple):
     depth: int = 4
+    rate: float = 0.2
     sample: int = 600  # rows that choose a tree's splits; all rows then set its leaves
     prior: float = 2.0  # a leaf's prior precision
     fewest: int = FEWEST_PEOPLE  # rows in a leaf, or it adds nothing
@@ -54,6 +56,21 @@ class Lots(NamedTuple):
     candidates: Array  # columns
     offset: Array  # of each one's bins
     tickets: Array  # (n,) uniform: a row is sampled where its chance is greater
+
+    @classmethod
+    def draw(cls, use: Array, n: int, rng: np.random.Generator) -> Lots:
+        offered = min(max(COLUMNS, len(use) // 6), -(-len(use) * 2 // 3))
+        candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
+        return cls(candidates, rng.integers(LEVELS // BINS, size=offered), np.array(rng.random(n), "float32"))
+
+    def learn(self, use: Array, column: Array) -> None:
+        """Offer the columns that were split on more often."""
+        chosen = (
+            np.bincount(column.ravel(), minlength=len(use))[self.candidates]
+            * len(self.candidates)
+            / column.size
+        )
+        use[self.candidates] = 0.7 * use[self.candidates] + 0.3 * (0.3 + chosen)
 
 
 def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Growth) -> tuple[Array, Array]:
@@ -93,7 +110,7 @@ def add_trees(levels: Array, lots: Lots, growth: Growth, trees: tuple[Array, ...
     column, cut = grow(levels, lots, slope, curvature, growth)
     leaf = descend(levels, column, cut.astype(np.uint8))
     sums = [np.bincount(leaf.ravel(), term.ravel(), len(eta) << growth.depth) for term in (slope, curvature)]
-    value = (RATE * (sums[0] / (sums[1] + growth.prior)).clip(-4, 4)).astype("float32")
+    value = (growth.rate * (sums[0] / (sums[1] + growth.prior)).clip(-4, 4)).astype("float32")
     value *= np.bincount(leaf[share > 0], minlength=len(value)) >= growth.fewest
     eta += value.take(leaf)
     return column, cut, value.reshape(len(eta), -1)
@@ -116,7 +133,7 @@ def boost(
     rng: np.random.Generator,
     progress: bool = False,
 ) -> tuple[Forest, Array]:
-    """Boost from each output's constant `start`; `y` is (n, C) with NaN for unknown.
+    """Boost from `start`, which broadcasts against `y`; `y` is (n, C) with NaN for unknown.
 
     Returns the forest, and what it adds to each training row, held out. An output stops once it gains too
     slowly to catch up with `rival`, which is another model's held-out η, (n, C).
@@ -124,14 +141,13 @@ def boost(
     levels, thresholds = quantise(x)
     (n, outputs), count = y.shape, fold.max() + 1
     known = (~np.isnan(y.T) * mass).astype("float32")
-    y, start = np.nan_to_num(y.T), np.repeat(start[:, None], n, axis=1)
+    y, start = np.nan_to_num(y.T), np.broadcast_to(np.float32(start), (n, outputs)).T.copy()
     slope, curvature = link_terms(start, y, logistic[:, None])
     known *= ((known * curvature).sum(1) / ((known * slope**2).sum(1) + 1e-9)).clip(0, 25)[:, None]
     taught, held = fold != np.arange(count)[:, None], fold * n + np.arange(n)
     eta = np.repeat(start[:, None], count, axis=1).astype("float32")
     best, best_loss, kept = start.copy(), np.full(outputs, np.inf), np.zeros(outputs, int)
     active, grown, use = np.arange(outputs), [], np.ones(len(levels))
-    offered = min(COLUMNS, -(-len(levels) * 2 // 3))
     goal, losses = (link_loss(rival.T, y, logistic[:, None]) * known).sum(1, dtype=float), []
     for round_ in track(range(ROUNDS + 1), "trees", progress):
         out = eta.reshape(len(active), -1).take(held, axis=1)
@@ -145,17 +161,13 @@ def boost(
         active, eta = active[going], eta[going]
         if not len(active) or round_ == ROUNDS:
             break
-        candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
-        lots = Lots(
-            candidates, rng.integers(LEVELS // BINS, size=offered), np.array(rng.random(n), "float32")
-        )
+        lots = Lots.draw(use, n, rng)
         owner, share = np.repeat(active, count), (known[active, None] * taught).reshape(-1, n)
         trees = eta.reshape(-1, n), y[owner], logistic[owner, None], share
         parts = zip(*(np.array_split(array, pieces(share)) for array in trees), strict=True)
         added = each(partial(add_trees, levels, lots, growth), parts)
         column, cut, value = map(np.concatenate, zip(*added, strict=True))
-        chosen = np.bincount(column.ravel(), minlength=len(use))[candidates] * offered / column.size
-        use[candidates] = 0.7 * use[candidates] + 0.3 * (0.3 + chosen)  # useful columns are offered more
+        lots.learn(use, column)
         grown.append((column, thresholds[column, cut], value / count, owner, np.full_like(owner, round_)))
     column, threshold, value, owner, age = (np.concatenate(part) for part in zip(*grown, strict=True))
     kept[losses[0] - best_loss < growth.least_gain] = 0
@@ -163,3 +175,50 @@ def boost(
     order = order[np.argsort(owner[order], kind="stable")]
     forest = Forest(column[order].astype("int16"), threshold[order], value[order], owner[order])
     return forest, (best - start).T * (kept > 0)
+
+
+def boost_once(
+    sample: Array,
+    batches: Iterable[tuple[Array, Array, Array]],
+    start: Array,
+    logistic: Array,
+    growth: Growth,
+    rng: np.random.Generator,
+) -> Forest | None:
+    """Boost in one pass over many rows, which come as batches of x, y and weights. `sample` sets the levels.
+
+    The rows are shuffled, and each chunk serves for a few rounds. So every tree meets rows that are nearly new,
+    and none need be held out. Less than a chunk gives None.
+    """
+    thresholds, parts = quantise(sample)[1], []
+    for x, y, mass in batches:
+        parts.append(
+            (np.array(list(map(np.searchsorted, thresholds, x.T, strict=True)), np.uint8).T, y, mass)
+        )
+    if sum(len(y) for _, y, _ in parts) < CHUNK:
+        return None
+    levels, y, mass = (np.concatenate(part) for part in zip(*parts, strict=True))
+    parts.clear()
+    chunks, outputs = np.array_split(rng.permutation(len(y)), len(y) // CHUNK), y.shape[1]
+    rounds, use = -(-min(len(y) // ROWS_PER_ROUND, MOST_ROUNDS) // len(chunks)), np.ones(len(thresholds))
+    grown: list[tuple[Array, ...]] = []
+    for k, rows in enumerate(chunks):
+        x, labels = np.ascontiguousarray(levels[rows].T), np.nan_to_num(y[rows].T)
+        share = np.float32(~np.isnan(y[rows].T) * mass[rows] / mass.mean())
+        eta = np.repeat(np.float32(start)[:, None], len(rows), 1)
+        for column, cut, value in grown:
+            eta += value.take(descend(x, column, cut.astype(np.uint8)))
+        for _ in range(rounds):
+            lots, rate = Lots.draw(use, len(rows), rng), 1.3 - (k + 1) / len(chunks)
+            grown.append(
+                add_trees(
+                    x, lots, growth._replace(rate=growth.rate * rate), (eta, labels, logistic[:, None], share)
+                )
+            )
+            lots.learn(use, grown[-1][0])
+    column, cut, value = (
+        np.stack(part, 1).reshape(outputs * len(grown), -1) for part in zip(*grown, strict=True)
+    )
+    return Forest(
+        column.astype("int16"), thresholds[column, cut], value, np.arange(outputs).repeat(len(grown))
+    )

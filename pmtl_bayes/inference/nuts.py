@@ -5,7 +5,6 @@ circle exactly and is kicked only by the rest of the gradient, so it can be long
 splitting of Shahbaba, Lan, Johnson and Neal, 2014).
 """
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypedDict, cast
@@ -20,6 +19,7 @@ from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.density import Data, Density, full_precision
 from pmtl_bayes.inference.metric import Metric, from_curvature, refined
 from pmtl_bayes.inference.posterior import Posterior, Stats
+from pmtl_bayes.runtime.parallel import serial_blas
 from pmtl_bayes.runtime.progress import track
 
 LEG = 25  # transitions per compiled call
@@ -146,7 +146,7 @@ def fit_nuts(
         with jax.enable_x64(precise):
             return jax.device_get(advance(data, on_device, chain, tuning, seed))
 
-    with ThreadPoolExecutor(min(chains, os.cpu_count() or 1)) as pool:
+    with serial_blas() as cores, ThreadPoolExecutor(min(chains, cores)) as pool:
         for leg in track(range(3 * third + -(-draws // LEG)), "nuts", progress):
             gain = 0.0 if leg >= 3 * third else 0.6 / (1 + 2 * (leg % third))
             stop = min(EARLY_DEPTH + leg // third, max_depth) if gain else max_depth

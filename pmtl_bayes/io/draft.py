@@ -202,9 +202,7 @@ def _chosen(files: Joined, usable: dict[str, pd.Series], targets: Sequence[str])
     return list(dict.fromkeys(chosen))
 
 
-def draft_spec(
-    paths: Paths, targets: Sequence[str], id_name: str | None, decimal: str | None
-) -> str:
+def draft_spec(paths: Paths, targets: Sequence[str], id_name: str | None, decimal: str | None) -> str:
     """The text of a TOML file for these files. With no target named, the last column is taken for one."""
     tables, layouts, id_name = _layouts(paths, [*targets, *filter(None, [id_name])], id_name)
     notation, groups = Notation(decimal), None

@@ -75,7 +75,10 @@ def open_tables(paths: Paths, wanted: Collection[str], layouts: Mapping[str, Lay
 
 
 def read_tables(
-    paths: Paths, wanted: Collection[str], layouts: Mapping[str, Layout] = NO_LAYOUTS, id_name: str | None = None
+    paths: Paths,
+    wanted: Collection[str],
+    layouts: Mapping[str, Layout] = NO_LAYOUTS,
+    id_name: str | None = None,
 ) -> dict[File, Table]:
     """The files, each with a row for each sample. `layouts` says which have another shape."""
     tables = open_tables(paths, wanted, layouts)

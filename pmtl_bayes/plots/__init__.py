@@ -1,5 +1,6 @@
 """Plots of a fitted model. Each returns a matplotlib `Figure` that pyplot does not know of."""
 
+from pmtl_bayes.plots.clinical import discrimination, effect, explanation
 from pmtl_bayes.plots.mapping import correspondence, residual_correlations
 from pmtl_bayes.plots.reliability import calibration
 from pmtl_bayes.plots.rows import embedding, missing_views
@@ -10,7 +11,10 @@ __all__ = [
     "arrivals",
     "calibration",
     "correspondence",
+    "discrimination",
+    "effect",
     "embedding",
+    "explanation",
     "missing_views",
     "residual_correlations",
     "view_graph",

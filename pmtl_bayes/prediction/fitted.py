@@ -10,7 +10,7 @@ from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Predictor
 from pmtl_bayes.errors import REFIT, InputError
 from pmtl_bayes.models.adjustment import Adjustment
-from pmtl_bayes.models.families import owners
+from pmtl_bayes.models.families import families, owners
 from pmtl_bayes.prediction.dependence import INDEPENDENT, Dependence
 from pmtl_bayes.prediction.forecast import Forecast
 from pmtl_bayes.prediction.mapping import Mappings
@@ -91,6 +91,11 @@ class Fitted(Record, tag="fitted"):
         draws = draws or draws_for(self.heads, self.rows, self.pairs)
         forecast = forecast_by(self.heads, lambda part, k: self.predictor(rows.take(part), k), rows, draws)
         return self.finished(forecast, ~rows.present.any(1))
+
+    def by_draw(self, predictor: Predictor, blank: Array) -> list[Margin]:
+        """The margins under each of a predictor's S draws, over S · n rows."""
+        parts = tuple(np.concatenate(family.summary(*predictor)) for family in families(self.heads))
+        return self.finished(Forecast(self.heads, parts, {}), np.tile(blank, len(predictor.eta))).margins()
 
     def joint(self, known: Array | None) -> Dependence:
         if self.dependence is None and known is not None:

@@ -21,7 +21,11 @@ def shares(fitted: Fitted, rows: Rows, missing: Array, progress: bool = False) -
         batch, draws = rows.take(positions), max(draws_for(fitted.heads, fitted.rows), 8)
         unrecorded = ~(batch.present | missing[positions])
         results = forecasts(fitted, batch, dict(enumerate(views)), unrecorded)
-        predictor, leverage = fitted.predictor(batch, draws), fitted.assembly.leverage(batch)
+        predictor, leverage = (
+            fitted.predictor(batch, draws),
+            (fitted.assembly.weight_noise(batch) ** 2).mean(0),
+        )
+        leverage /= 1 + leverage
         for family, part in zip(families(fitted.heads), results, strict=True):
             weights, remaining = family.between(family.summary(*predictor)), family.within(part)
             weights = np.minimum(weights + leverage[:, family.targets] * remaining, remaining)

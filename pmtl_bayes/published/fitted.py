@@ -133,9 +133,9 @@ class Published(Record, tag="published"):
             eta, variance, {name: kept[name][:, None] for name in family_priors(self.spec.heads)}
         )
 
-    def leverage(self, rows: Rows) -> Array:
+    def weight_noise(self, rows: Rows) -> Array:
         """None: every weight is drawn."""
-        return np.zeros((len(rows), len(self.spec.heads)))
+        return np.zeros((1, len(rows), len(self.spec.heads)))
 
     def embed(self, rows: Rows) -> Array:
         """The posterior mean of h. No engine lets the latent space rotate between draws."""

@@ -22,6 +22,8 @@ from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.evaluation import SURVIVAL_SCORES, evaluate
 from pmtl_bayes.inputs import Labels
 from pmtl_bayes.io.atomic import atomic_path
+from pmtl_bayes.plots.clinical import outcomes
+from pmtl_bayes.report.card import model_card
 from pmtl_bayes.report.markup import render
 
 ROWS, CELLS = 20_000, 400_000  # the most rows that are scored, and rows times targets
@@ -44,6 +46,8 @@ def picture(key: str, figure: Figure) -> Picture:
 
 def pictures(model: PartialMultiTask, X: Table, y: Table) -> Iterator[Picture]:
     yield picture("calibration", plots.calibration(model, X, y))
+    if any(outcomes(model, X, y)):
+        yield picture("discrimination", plots.discrimination(model, X, y))
     yield picture("missing", plots.missing_views(model, X))
     yield picture("weights", plots.view_weights(model))
     yield picture("worth", plots.view_worth(model, X))
@@ -96,6 +100,7 @@ def write_report(model: PartialMultiTask, X: Tabular, y: Labels, path: str | os.
                 scores=score_table(scores),
                 better=int((scores["log_loss"] < scores["base_log_loss"]).sum()),
                 scored=int(scores["log_loss"].count()),
+                card=model_card(model, rows),
                 rows=len(X),
                 all_rows=len(whole),
                 seen=None if model._training_rows is None else seen.sum() / max(len(seen), 1),

@@ -4,7 +4,6 @@ NumPy and SciPy each bring a pool of BLAS threads that spin while they wait. Wor
 two, as a fit does, takes twice as long on two cores as on one.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 
+import joblib
 from threadpoolctl import ThreadpoolController
 
 _state = threading.local()
@@ -23,13 +23,19 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _cores() -> int:
+    """BLAS counts the machine's cores, and joblib also heeds a container's quota."""
+    return joblib.cpu_count()
+
+
 @contextmanager
 def serial_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and give the number that it had. The last caller to leave restores that."""
     with _shared.lock:
         if not _shared.users:
             threads = (library["num_threads"] for library in _libraries().info())
-            _shared.cores = min(threads, default=os.cpu_count() or 1)
+            _shared.cores = min([*threads, _cores()])
             _shared.limit = _libraries().limit(limits=1)
         _shared.users += 1
     try:

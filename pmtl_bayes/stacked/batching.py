@@ -62,7 +62,7 @@ def fusion_batches(
     mutual information. A row of a rare class is shared out among many batches, so that every step meets it.
     """
     labels, scale, rng = training.labels, experts.scale, training.rng
-    useful, outputs = ~np.isnan(labels).all(1) | bool(spec.pairs), responses(spec.heads, labels)
+    useful, outputs = ~np.isnan(labels).all(1) | bool(spec.pairs), responses(scale.heads, labels)
     usable = np.stack([copy.present.any(1) & useful for copy in copies])
     shares = usable * training.mass
     if training.groups is not None:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from pmtl_bayes.arrays import Array
+from pmtl_bayes.arrays import Array, Head
 from pmtl_bayes.assembly import Settings, Training
 from pmtl_bayes.inference import map as mode
 from pmtl_bayes.inference import svi
@@ -115,8 +115,11 @@ def fit_stack(training: Training) -> tuple[Stack, HeldOutScores]:
     settings, views = training.settings, len(training.rows.blocks)
     training = replace(training, heads=with_contrasts(training))
     pairs = coupled_pairs(training)
+    # A floor that no label touches changes no density, and without it like fits share their compiled code.
+    touched = (training.labels <= [head.floor for head in training.heads]).any(0)
+    heads = tuple(h if t or h.kind != "real" else Head("real") for h, t in zip(training.heads, touched, strict=True))
     count = views + len(choose_experts(training, pairs))
-    spec = FusionSpec(training.heads, views, count, pairs, settings.sites, settings.priors)
+    spec = FusionSpec(heads, views, count, pairs, settings.sites, settings.priors)
     density, blank = fusion_density(spec), blank_batch(spec, batch_size(spec))
     engine = mode if settings.inference in ("map", "cccp") else svi
     with ThreadPoolExecutor(1) as compiler:  # XLA compiles fusion while the experts are fitted

@@ -18,6 +18,8 @@ from pmtl_bayes.models.priors import UserPrior
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.experts import Experts
 from pmtl_bayes.stacked.experts.base import Scores
+from pmtl_bayes.stacked.experts.completed_row import CompletedRow
+from pmtl_bayes.stacked.experts.ridge import PROBES
 from pmtl_bayes.stacked.outputs import Scale
 
 
@@ -70,8 +72,13 @@ class Stack(Record, tag="stack"):
     def predictor(self, rows: Rows, draws: int | None) -> Predictor:
         return self.fused(self.experts(rows.precise()), draws)
 
-    def leverage(self, rows: Rows) -> Array:
-        return self.experts(rows.precise()).leverage[:, self.experts.sets]
+    def weight_noise(self, rows: Rows) -> Array:
+        """That of the completed row's expert, which stands for all the experts."""
+        (expert,) = (expert for expert in self.experts.others if isinstance(expert, CompletedRow))
+        probes = expert.regression(self.experts.reader(rows.precise()).completed)[
+            :, len(self.experts.scale.mean) :
+        ]
+        return probes.reshape(len(rows), -1, PROBES).transpose(2, 0, 1)[..., self.experts.sets]
 
     def complete(self, rows: Rows, known: Array | None) -> Completed:
         return self.graph.complete(rows.precise(), known)

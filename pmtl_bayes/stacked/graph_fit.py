@@ -29,7 +29,9 @@ LABEL_CODES = 32
 
 def allot(wishes: list[int], total: int) -> Array:
     """Cut the largest wishes, evenly, until all fit in `total`."""
-    cap = max((c for c in range(1, max(wishes) + 1) if np.minimum(wishes, c).sum() <= total), default=1)
+    cap = max(
+        (c for c in range(1, min(max(wishes), total) + 1) if np.minimum(wishes, c).sum() <= total), default=1
+    )
     return np.minimum(wishes, cap)
 
 
@@ -69,7 +71,9 @@ def explained_variance(graph: Graph) -> Array:
     return np.add.reduceat(np.array(by_code).T, starts)
 
 
-def calibrate(graph: Graph, rows: Rows, labels: Array, proposals: list[Array], rng: np.random.Generator) -> Graph:
+def calibrate(
+    graph: Graph, rows: Rows, labels: Array, proposals: list[Array], rng: np.random.Generator
+) -> Graph:
     """Set each view's blend and widths by hiding it in `rows`, which the joint Gaussian has not seen.
 
     `proposals` are the edges' held-out proposals for those rows. They get a share only as far as they clearly
@@ -177,6 +181,12 @@ def learn_graph(training: Training, with_edges: bool = True) -> Graph:
         nodes, proposals = zip(*learned, strict=True)  # type: ignore[assignment]
         graph = replace(graph, nodes=nodes)
     if rows.present[held].any():
-        graph = calibrate(graph, rows.take(held), table[held, leading.shape[1] :], [proposal[held] for proposal in proposals], rng)
+        graph = calibrate(
+            graph,
+            rows.take(held),
+            table[held, leading.shape[1] :],
+            [proposal[held] for proposal in proposals],
+            rng,
+        )
         graph = calibrate_strays(graph, rows.take(np.flatnonzero(held)[:STRAY_ROWS]), rng)
     return with_gaussian(Gaussian.learn(table, 1, graph.labelled, mass))

@@ -16,7 +16,6 @@ from pmtl_bayes.arrays import Head
 from pmtl_bayes.assembly import Predictor
 from pmtl_bayes.models.families import families, owners
 from pmtl_bayes.models.fusion import priors
-from pmtl_bayes.stacked.fitted import fusion_spec
 from tests.analysis import clinic
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Estimated shape parameter")
@@ -69,11 +68,14 @@ def test_without_data_there_is_a_posterior_and_a_prior(model):
 
 def test_the_prior_is_the_model_s(model, tree):
     prior = tree["prior"]
-    for name, (_, scale) in priors(fusion_spec(model.fitted_.assembly.experts)).items():
-        unit = model.schema_.scales[owners(model.schema_.heads)] if name == "intercept" else 1
+    scales = np.array([target.scale for target in model.schema_.targets])
+    for name, (_, scale, _, _, positive) in priors(model.fitted_.assembly.spec).items():
+        if positive:
+            continue
+        unit = scales[owners(model.fitted_.heads)] if name == "intercept" else 1
         np.testing.assert_allclose(prior[name].std(("chain", "draw")), scale * unit, rtol=0.2)
     real = [head.kind == "real" for head in model.schema_.heads]
-    noise = np.log(prior["real_noise"] / model.schema_.scales[real])
+    noise = np.log(prior["real_noise"] / scales[real])
     assert noise.mean() == pytest.approx(-0.5, abs=0.2) and noise.std() == pytest.approx(1, abs=0.15)
     assert tree["posterior"]["real_noise"].std() < prior["real_noise"].std() / 3
 

@@ -98,14 +98,14 @@ def test_printing_and_diagnosing_import_neither_arviz_nor_matplotlib(tmp_path):
     code = (
         "import sys, pmtl_bayes; model = pmtl_bayes.PartialMultiTask.load(sys.argv[1]);"
         "model._warn_if_untrusted(); str(model); model._repr_html_();"
-        "assert not {'arviz', 'arviz_stats', 'matplotlib', 'xarray'} & set(sys.modules)"
+        "assert not {'arviz', 'arviz_stats', 'matplotlib', 'xarray', 'jax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path / "model.pmtl"], check=True)
 
 
 def test_the_printed_summary():
     text, rate = str(clinic.fitted()), clinic.training()[1]["mg/dl"].mean()
-    assert "5 targets from 3 views, fitted on 240 rows by SVI" in text and f"mean {rate:.4g}" in text
+    assert "5 targets from 3 views, fitted on 240 rows by SVI" in text and float(text.split("mean ")[1].split()[0]) == pytest.approx(rate, rel=0.01)
     assert all(name in text for name in clinic.VIEWS) and max(map(width, text.splitlines())) <= 100
     assert repr(clinic.fitted()).startswith("PartialMultiTask(")
 

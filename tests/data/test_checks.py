@@ -32,7 +32,9 @@ def test_ordinary_data_raises_no_alarm(n, width, kind):
         "binary": z > 0,
     }[kind]
     y = pd.DataFrame({"b": 2 * z[:, 0] > rng.logistic(size=n), "r": z[:, 0] + rng.normal(size=n) / 2})
-    truly_idle = ("duplicated", "constant", "outside") if n == 10 else ()  # ten coarse cells can be alike by chance
+    truly_idle = (
+        ("duplicated", "constant", "outside") if n == 10 else ()
+    )  # ten coarse cells can be alike by chance
     assert [message for message in said(X, y) if not any(word in message for word in truly_idle)] == []
 
 

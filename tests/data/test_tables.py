@@ -126,7 +126,10 @@ def test_an_absent_view_is_a_missing_one(clinic):
         (lambda X: X.drop(columns="crp"), "'crp' of view 'labs'"),
         (lambda X: X[["age"]].set_axis(["other"], axis=1), "lacks column 'waist'"),
         (lambda X: X.assign(hdl=X.hdl.mask(X.index == "P-5", np.inf)), "'hdl', row 'P-5' holds inf"),
-        (lambda X: X.assign(hdl=X.hdl.astype(object).mask(X.index == "P-5", "3 kg")), "'hdl', row 'P-5'.*'3 kg'"),
+        (
+            lambda X: X.assign(hdl=X.hdl.astype(object).mask(X.index == "P-5", "3 kg")),
+            "'hdl', row 'P-5'.*'3 kg'",
+        ),
     ],
 )
 def test_bad_columns_are_named_in_training_and_at_prediction(clinic, change, message):

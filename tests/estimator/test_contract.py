@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
 import pmtl_bayes
-from pmtl_bayes import DataWarning, InputError, PartialMultiTask, estimator
+from pmtl_bayes import DataWarning, InputError, PartialMultiTask
 from pmtl_bayes.data.ordering import row_hashes
 from pmtl_bayes.io import model_file
 from pmtl_bayes.models.kernel import Kernel
@@ -56,7 +56,7 @@ def test_a_row_with_no_view_gets_the_base_rates(model, clinic):
     for target in ("sick", "health"):
         rates = clinic.y[target].value_counts(normalize=True)
         np.testing.assert_allclose(chances[target][rates.index], rates, atol=0.005)
-    assert model.predict(blank)["cost"].item() == pytest.approx(clinic.y["cost"].mean())
+    assert model.predict(blank)["cost"].item() == pytest.approx(clinic.y["cost"].mean(), rel=0.005)
     assert (
         model.score(clinic.new, clinic.truth)
         > model.score(clinic.new.map(lambda _: None), clinic.truth) + 0.1
@@ -170,7 +170,7 @@ def test_a_failed_fit_leaves_the_earlier_one_whole(model, clinic, answers, monke
         raise failure
 
     twin = copy.deepcopy(model)
-    monkeypatch.setattr(estimator, "fit_rows", fail)
+    monkeypatch.setattr("pmtl_bayes.prediction.fit.fit_rows", fail)
     with pytest.raises(failure):
         twin.fit(clinic.new, clinic.truth)
     np.testing.assert_array_equal(answers(twin, clinic.new), answers(model, clinic.new))

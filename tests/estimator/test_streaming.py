@@ -9,7 +9,7 @@ import pytest
 from pmtl_bayes import DataWarning, InputError, PartialMultiTask, assembly
 from pmtl_bayes.cli import main
 from pmtl_bayes.io import parquet
-from pmtl_bayes.stacked import experts_fit
+from pmtl_bayes.stacked.experts import ridge
 from pmtl_bayes.stacked.subsample import split
 
 SPEC = """\
@@ -98,9 +98,9 @@ def test_every_label_is_used_exactly_once(clinic, table, tmp_path, monkeypatch, 
 
 
 def test_the_further_rows_reach_the_experts(streamed, clinic, path, answers, monkeypatch):
-    accumulate = experts_fit.accumulate
+    accumulate = ridge.accumulate
     monkeypatch.setattr(
-        experts_fit, "accumulate", lambda rows: accumulate((key, 0 * sums) for key, sums in rows)
+        ridge, "accumulate", lambda rows: accumulate((key, 0 * sums) for key, sums in rows)
     )
     core_alone = clinic.make().fit_parquet(path)
     X, y = clinic.patients(3000, seed=9)

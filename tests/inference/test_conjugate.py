@@ -96,7 +96,7 @@ def test_the_logistic_mode_finds_the_columns_that_matter_and_is_honest_held_out(
     x = rng.normal(size=(1500, 12)).astype("float32")
     y = (1.5 * x[:, 0] - x[:, 1] - 1 > rng.logistic(size=1500)).astype("float32")
     features = np.c_[x, np.ones(1500, "float32")]
-    mode = fit_mode(features, y, True, np.arange(12), np.zeros(12, int))
+    mode = fit_mode(features, y, True, np.arange(12), np.zeros(12, int), np.ones(1500, "float32"))
     oracle = LogisticRegression().fit(x[:, :2], y)
     np.testing.assert_allclose(mode.weights[[0, 1, -1]], [*oracle.coef_[0], *oracle.intercept_], atol=0.08)
     assert np.abs(mode.weights[2:-1]).mean() < 0.05

@@ -20,7 +20,7 @@ def simulate(spec, outputs, n, rng):
 
 def test_the_predictor_is_the_stated_formula():
     rng, spec = np.random.default_rng(0), FusionSpec(HEADS[:2], 3, 5)
-    sites = {name: rng.normal(0, 0.5, shape) for name, (shape, _) in priors(spec).items()}
+    sites = {name: rng.normal(0, 0.5, prior.shape) for name, prior in priors(spec).items()}
     data = simulate(spec, 4, 20, rng)
     eta, delta = fuse(spec, sites, data)[0], delta_of(spec, sites)
     for n in np.flatnonzero(data.present.any(1)):
@@ -36,7 +36,7 @@ def test_the_predictor_is_the_stated_formula():
 
 def test_delta_the_slopes_and_the_noise_are_recovered():
     rng, spec = np.random.default_rng(0), FusionSpec((Head("real"),), 2, 3)
-    truth = {name: np.zeros(shape, "float32") for name, (shape, _) in priors(spec).items()}
+    truth = {name: np.zeros(prior.shape, "float32") for name, prior in priors(spec).items()}
     truth |= {"delta_logit": np.log([0.5, 0.2, 0.3]), "log_slope": np.array([0.5, -0.5])}
     data = simulate(spec, 1, 4000, rng)
     eta, variance = fuse(spec, truth, data)

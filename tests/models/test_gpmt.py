@@ -19,7 +19,8 @@ INPUTS = np.stack([np.pad(X[:, i == VIEW], ((0, 0), (0, 3 - WIDTHS[i]))) for i i
 DATA = Batch(
     *(INPUTS, 1.0 * PRESENT, Y, X, 1.0 * PRESENT[:, VIEW], Y, NEAR, np.ones((N, 5))),
     *(1.0, LAMBDA1, LAMBDA2, TYPICAL),
-    fixed={"real_noise": np.ones(2), "real_noise_slope": np.zeros(2)},  # which makes ℓ the square loss
+    fixed={"real_noise": np.ones(2), "real_noise_slope": np.zeros(2)}  # which makes ℓ the square loss
+    | {"log_missing_variance": np.full(3, -20.0), "log_missing_variance_by_target": np.zeros((2, 3))},
 )
 
 
@@ -27,8 +28,7 @@ def point(seed, universal, form):
     rng = np.random.default_rng(seed)
     shapes = {"forward": (7, Z), "backward": (Z, 7), "heads": (7 if universal else Z, 2), "intercept": 2}
     sites = {name: rng.normal(size=shape) for name, shape in (shapes | {"blend": (N, 5)}).items()}
-    sources = 3 if form == "mixture" else 1
-    scales = {"graph_excess": 0.5 + rng.random((sources, 3)), "head_scale": 0.5 + rng.random()}
+    scales = {"graph_excess": 0.5 + rng.random((1, 3)), "head_scale": 0.5 + rng.random()}
     return sites | scales | {"delta": rng.dirichlet([3, 3, 3])}
 
 
@@ -60,7 +60,7 @@ def equations_1_to_3(p, form):
                 total += pooled.logpdf(x)[j == VIEW].sum()
                 continue
             proposals = [
-                stats.norm(x[i == VIEW] @ theta[i == VIEW], 0.1 + p["graph_excess"][i, j]) for i in sources
+                stats.norm(x[i == VIEW] @ theta[i == VIEW], 0.1 + p["graph_excess"][0, j]) for i in sources
             ]
             each = [proposal.pdf(x)[j == VIEW].prod() for proposal in proposals]
             total += np.log(np.average(each, weights=p["delta"][sources]))

@@ -3,11 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
 from scipy import special, stats
 
 from pmtl_bayes.arrays import Head
-from pmtl_bayes.models.likelihoods import families, observe, owners
+from pmtl_bayes.models.families import families, owners
+from pmtl_bayes.models.likelihoods import observe
 
 HEADS = (
     *(Head("real"), Head("categorical", 3), Head("ordinal", 4), Head("binary", 2)),
@@ -74,8 +76,8 @@ def test_class_probabilities_in_numpy(kind):
 @pytest.mark.parametrize("kind", ["real", "count"])
 def test_numeric_distributions_in_numpy(kind):
     family = FAMILY[kind]
-    found = family.member(*(part[:, 0] for part in family.moments(ETA, VARIANCE, OWN)))
-    np.testing.assert_allclose(found.cdf(2), number(family.targets[0]).cdf(2), rtol=1e-6)
+    found = family.member(*(part[:, 0] for part in family.moments(ETA, VARIANCE, OWN)), 0)
+    np.testing.assert_allclose(found.span(np.array(2))[1], number(family.targets[0]).cdf(2), rtol=1e-6)
 
 
 def test_the_ordinal_keeps_its_tails_in_single_precision():
@@ -83,3 +85,28 @@ def test_the_ordinal_keeps_its_tails_in_single_precision():
     found = FAMILY["ordinal"].log_probabilities(eta, np.zeros((1, 7), "float32"), own)[0, 0]
     above = stats.logistic(-40).sf(CUTPOINTS[2])
     np.testing.assert_allclose(found[1:], np.log(-np.diff(above, append=0)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("cap", [1, 7, 400])
+def test_a_cap_has_the_mass_of_every_count_from_it_on(cap):
+    (family,), rng = families((Head("count", cap=cap),)), np.random.default_rng(cap)
+    mean, size = cap * rng.lognormal(0, 1.5, 200), rng.lognormal(0.5, 1.5, 200)
+    log_p = family.member(mean, mean + mean**2 / size, 0).log_prob(np.full(200, cap))
+    np.testing.assert_allclose(log_p, stats.nbinom(size, size / (size + mean)).logsf(cap - 1), 2e-3, 2e-3)
+
+
+def test_a_floor_has_the_mass_of_everything_below_it():
+    heads, eta = (Head("real", floor=-0.5),), np.linspace(-3, 12, 20)[:, None]
+    sites = {"real_noise": np.ones(1), "real_noise_slope": np.zeros(1)}
+    trace = log_density(observe, (heads, eta, 0 * eta, 0 * eta - 0.5), {}, sites)[1]["y_real"]
+    np.testing.assert_allclose(trace["fn"].log_prob(trace["value"]), stats.norm(eta).logcdf(-0.5), 1e-3, 1e-6)
+
+
+def test_numpyro_draws_every_kind_of_label():
+    given = {name: np.broadcast_to(value, (4000, *value.shape)) for name, value in OWN.items()}
+    drawn = Predictive(lambda: observe(HEADS, ETA, VARIANCE, None), given)(jax.random.key(0))
+    for kind, t in ("binary", 3), ("categorical", 1), ("ordinal", 2):
+        shares = (np.asarray(drawn[f"y_{kind}"])[..., :1] == np.arange(HEADS[t].classes)).mean(0)
+        np.testing.assert_allclose(shares, chances(t), atol=0.04)
+    for kind, t in ("real", 0), ("count", 4):
+        np.testing.assert_allclose((drawn[f"y_{kind}"][..., 0] <= 1).mean(0), number(t).cdf(1), atol=0.04)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pmtl_bayes.inference.bgd import hedge
 from scipy.special import expit, softmax
 
 from pmtl_bayes.arrays import Head, Rows
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.models.dictionary import NEIGHBOURS
 from pmtl_bayes.published import Published
+from pmtl_bayes.published.bgd import hedge
 from pmtl_bayes.published.fit import by_bgd, by_map
 from pmtl_bayes.published.problem import Problem
 

@@ -26,7 +26,7 @@ def model():
 
 def test_delta_the_coefficients_and_the_noises_are_recovered(model):
     mean = {name: draws.mean((0, 1)) for name, (draws, _) in model.fitted_.assembly.identified().items()}
-    unit = model.schema_.scales[0]
+    unit = model.schema_.targets[0].scale
     np.testing.assert_allclose(mean["delta"], DELTA, atol=0.04)
     np.testing.assert_allclose(
         mean["coefficients"][:, 0] * unit, (DELTA[:, None] * SLOPES).ravel(), atol=0.06

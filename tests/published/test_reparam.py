@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from pmtl_bayes.inference.unbent import Bends, Unbent
 
 from pmtl_bayes.arrays import Head, Rows
 from pmtl_bayes.assembly import Settings
@@ -11,6 +10,7 @@ from pmtl_bayes.inference.density import Density
 from pmtl_bayes.inference.standardised import Framed
 from pmtl_bayes.models.gpmt import gpmt
 from pmtl_bayes.published.problem import Problem
+from pmtl_bayes.published.reparam import Following, Multiplicative
 
 
 def model(views, variant):
@@ -26,12 +26,12 @@ def model(views, variant):
     return plain, batch, plain.flatten(values | {"backward_free": [[2.0], [1.0]] * anchor.T})
 
 
-def sites_at(plain, bends):
+def sites_at(plain, following):
     """From the sampler's coordinates to the plain density's. Sites with constraints stay as they are."""
-    density = Unbent(plain.model, plain.spec, plain.sites)
+    density = Multiplicative(plain.model, plain.spec, plain.sites)
 
     def back(flat):
-        trace, sites = density.run(flat, bends)[2], plain.unflatten(bends.framed.origin + flat)
+        trace, sites = density.run(flat, following)[2], plain.unflatten(following.framed.origin + flat)
         sites |= {name: trace[name]["value"] for name in ("forward", "backward_free", "heads")}
         return jax.numpy.concatenate([site.ravel() for site in sites.values()])
 
@@ -42,20 +42,20 @@ def sites_at(plain, bends):
 def test_unbending_is_a_change_of_variables(views, variant):
     (plain, batch, origin), rng = model(views, variant), np.random.default_rng(2)
     follows = rng.random(3 * views), np.ones(2), rng.normal(size=(views, views - 1))
-    bends = Bends(Framed(origin, np.ones_like(origin), batch), *follows)
-    (density, back), point = sites_at(plain, bends), 0.4 * rng.standard_normal(plain.size, "float32")
+    following = Following(Framed(origin, np.ones_like(origin), batch), *follows)
+    (density, back), point = sites_at(plain, following), 0.4 * rng.standard_normal(plain.size, "float32")
     np.testing.assert_allclose(back(0 * point), origin, atol=1e-3)
     volume = np.linalg.slogdet(np.asarray(jax.jit(jax.jacfwd(back))(point)))[1]
     expected = float(jax.jit(plain.potential)(back(point), batch)) - volume
     assert abs(volume) > 0.02
-    assert jax.jit(density.potential)(point, bends) == pytest.approx(expected, abs=2e-3)
+    assert jax.jit(density.potential)(point, following) == pytest.approx(expected, abs=2e-3)
 
 
 def test_stretching_the_latent_space_leaves_the_products_as_they_were():
     plain, batch, origin = model(2, "gpmt-i")
-    bends = Bends(Framed(origin, np.ones_like(origin), batch), np.ones(6), np.ones(2), np.zeros((2, 1)))
+    following = Following(Framed(origin, np.ones_like(origin), batch), np.ones(6), np.ones(2), np.zeros((2, 1)))
     step = plain.flatten({"backward_free": [[0.6, 0.5], [0, -0.2]] @ batch.anchor.T})
-    before, after = plain.unflatten(origin), plain.unflatten(np.asarray(sites_at(plain, bends)[1](step)))
+    before, after = plain.unflatten(origin), plain.unflatten(np.asarray(sites_at(plain, following)[1](step)))
     assert np.abs(after["forward"] - before["forward"]).max() > 0.1
     for name in ("backward_free", "heads"):
         np.testing.assert_allclose(

@@ -3,13 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pmtl_bayes.stacked.borrowing import soft_labels
 from sklearn.datasets import load_digits
 
 from pmtl_bayes import InputError, PartialMultiTask
 from pmtl_bayes.inference import cccp
 from pmtl_bayes.inference.map import negative_log_joint
-from pmtl_bayes.stacked.coupling import refresher
+from pmtl_bayes.stacked.experts.partners import soft_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::pmtl_bayes.DataWarning")
 VIEWS = {"top": range(32), "bottom": range(32, 64)}

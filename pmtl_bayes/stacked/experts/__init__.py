@@ -15,6 +15,7 @@ from pmtl_bayes.stacked.experts.base import Expert, Reader, Scores, Stage
 from pmtl_bayes.stacked.experts.completed_row import CompletedRow
 from pmtl_bayes.stacked.experts.other_targets import OtherTargets
 from pmtl_bayes.stacked.experts.partners import Partners
+from pmtl_bayes.stacked.experts.screening import screened
 from pmtl_bayes.stacked.experts.trees import Trees
 from pmtl_bayes.stacked.experts.views import fit_views, view_scores
 from pmtl_bayes.stacked.masking import hidden_views
@@ -70,6 +71,8 @@ def first_stage(training: Training, graph: Graph, targets: Targets, pairs: Pairs
     """From the views' held-out scores. Unless absence is informative, a copy of the rows has views hidden."""
     rows, informative = training.rows, training.settings.informative
     reader = Reader(graph, flagged_codes(graph, rows) if informative else np.zeros(0, int), informative)
+    if Trees.suits(training, pairs):
+        reader = screened(reader, training)
     worth = ((scores**2).sum(1) / (np.nansum(targets.deviations**2, 0) + 1e-9)).max(1).astype(float) + 1e-9
     inputs = reader(rows)
     inputs = inputs._replace(absence=-inputs.absence)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.assembly import Training
@@ -15,10 +14,11 @@ from pmtl_bayes.models.families import owners
 from pmtl_bayes.models.mutual_information import Pairs
 from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.experts.base import Inputs, Scores, Stage
-from pmtl_bayes.stacked.graph_fit import joint_widths
+from pmtl_bayes.stacked.experts.screening import widths
+from pmtl_bayes.stacked.experts.trees import Trees
 from pmtl_bayes.stacked.outputs import Scale
 
-MOST_OUTPUTS = 24
+LABELS = 1.5  # the fewest for each column and output
 WORK = 4e10  # rows times outputs times the square of the number of features
 
 
@@ -30,7 +30,7 @@ def affordable_hinges(cells: Array, labelled: int) -> Hinges:
     """The finest basis that the work allows."""
     for knots in (KNOTS, (0.2, 0.5, 0.8), (0.5,), ()):
         hinges = Hinges.learn(cells[:: -(-len(cells) // 3000)], knots)
-        if labelled * (cells.shape[1] + len(hinges.column)) ** 2 < WORK:
+        if labelled * (size := cells.shape[1] + len(hinges.column)) ** 2 < WORK and size < len(cells):
             break
     return hinges
 
@@ -44,13 +44,12 @@ class Additive(Record, tag="additive"):
 
     @classmethod
     def suits(cls, training: Training, pairs: Pairs) -> bool:
-        rows, codes, owner = training.rows, joint_widths(training.rows), owners(training.heads)
-        width, labelled = codes.sum(), (~np.isnan(training.labels)).sum(0)[owner].sum()
-        blocks = zip(codes, rows.blocks, strict=True)
-        columns = sum(d for d, x in blocks if d == x.shape[1] and not sparse.issparse(x))
-        tall = len(owner) <= MOST_OUTPUTS and len(rows) >= 60 and 4 * width * len(owner) <= labelled
-        tall = tall and 2 * columns >= width  # thresholds lie in columns, and not in principal directions
-        return bool(tall and labelled * width**2 < WORK and training.settings.basis != "linear")
+        """It needs a few labels for each column, or the choice of columns would flatter its held-out scores."""
+        if not Trees.suits(training, pairs):
+            return False
+        width, owner = int(np.sum(widths(training))), owners(training.heads)
+        labelled = (~np.isnan(training.labels)).sum(0)[owner].sum()
+        return bool(LABELS * width * len(owner) <= labelled and labelled * width**2 < WORK)
 
     @classmethod
     def fit(cls, stage: Stage) -> tuple[Self, list[Scores]]:

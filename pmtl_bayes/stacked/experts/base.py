@@ -50,6 +50,14 @@ class Scores(NamedTuple):
             return self._replace(linked=[*self.linked, scores])
         return self._replace(squared=[*self.squared, scores])
 
+    def pooled_views(self, scale: Scale) -> Array:
+        """A rough pooling of the views' experts, on the scale of each output's link."""
+        pooled = self.views.sum(0) / np.maximum(self.present.sum(1, keepdims=True), 1)
+        chance = np.clip(scale.mean + pooled, scale.mean / 10, 1 - (1 - scale.mean) / 10).clip(1e-6, 1 - 1e-6)
+        return np.where(scale.logistic, np.log(chance / (1 - chance)) - scale.log_odds, pooled).astype(
+            "float32"
+        )
+
     def consensus(self, scale: Scale) -> Array:
         """A rough pooling of the first experts, as a square-loss score, for the later ones to read."""
         count = np.maximum(self.present.sum(1, keepdims=True), 1).astype(self.views.dtype)
@@ -78,16 +86,41 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader(Record, tag="reader"):
+    """Thresholds lie in columns, and not in principal directions. So a wide view adds some of its own."""
+
     graph: Graph
     flagged: Array  # the codes whose absence is a feature
     informative: bool = False
+    codes: Array | None = None  # the leading codes that the narrow table has, if not all
+    columns: dict[int, Array] = field(default_factory=dict)  # and those that follow them there, by view
+
+    @property
+    def views(self) -> Array:
+        """The view of each column of the narrow table."""
+        leading = np.repeat(np.arange(len(self.graph.nodes)), [node.joint for node in self.graph.nodes])
+        return self._table(leading, [np.full(len(columns), v) for v, columns in self.columns.items()])
+
+    def _table(self, leading: Array, columns: list[Array]) -> Array:
+        return np.concatenate([leading if self.codes is None else leading[..., self.codes], *columns], -1)
+
+    def narrow(self, rows: Rows, codes: list[Array] | None = None) -> Inputs:
+        """What needs no completing."""
+        leading = self.graph.leading(codes or self.graph.encode(rows))
+        cells = self._table(leading, [rows.blocks[v][:, columns] for v, columns in self.columns.items()])
+        flags = 2 * np.isnan(leading[:, self.flagged]).astype(leading.dtype)
+        absence = (~rows.present[:, : 0 if self.informative else None]).astype(leading.dtype)
+        return Inputs(cells[:, :0], cells, cells[:, :0], flags, absence)
 
     def __call__(self, rows: Rows) -> Inputs:
         codes = self.graph.encode(rows)
-        completed, leading = self.graph.expect(codes, rows.present), self.graph.leading(codes)
-        flags = 2 * np.isnan(leading[:, self.flagged]).astype(leading.dtype)
-        absence = (~rows.present[:, : 0 if self.informative else None]).astype(leading.dtype)
-        return Inputs(np.hstack([*completed, flags]), leading, self.graph.leading(completed), flags, absence)
+        inputs, completed, guesses = self.narrow(rows, codes), self.graph.expect(codes, rows.present), []
+        for v, columns in self.columns.items():
+            projection, cells = self.graph.nodes[v].projection, rows.blocks[v][:, columns]
+            assert projection is not None
+            guess = projection.mean[columns] + completed[v] @ projection.directions[columns].T
+            guesses.append(np.where(np.isnan(cells), guess, cells))
+        table = self._table(self.graph.leading(completed), guesses)
+        return inputs._replace(completed=np.hstack([*completed, inputs.flags]), filled=table)
 
 
 @dataclass

@@ -18,11 +18,11 @@ from pmtl_bayes.stacked.outputs import Scale
 def code_scales(stage: Stage) -> Array:
     """Each code's weight in the kernel. A sparse view counts as if it were standardised."""
     scales, graph = [], stage.reader.graph
-    for node, span, block in zip(graph.nodes, graph.spans, stage.training.rows.blocks, strict=True):
+    for v, (node, block) in enumerate(zip(graph.nodes, stage.training.rows.blocks, strict=True)):
         total = node.variance.sum() + node.leftover.sum() + 1e-9
         scales.append(np.full(node.codes, np.sqrt(block.shape[1] / total) if sparse.issparse(block) else 1.0))
         if stage.relevance is not None and node.projection is None:
-            scales[-1] *= (stage.relevance[span] + 0.05) ** 0.3
+            scales[-1] *= (stage.relevance[stage.reader.views == v] + 0.05) ** 0.3
     return np.concatenate([*scales, np.full(len(stage.reader.flagged), 0.5)]).astype("float32")
 
 
