@@ -19,7 +19,7 @@ from pmtl_bayes.data.privacy import FEWEST_PEOPLE
 from pmtl_bayes.data.training import encode_training
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.inference.sampling import effective
-from pmtl_bayes.inputs import Column, Features, FilePath, Labels, Seed
+from pmtl_bayes.inputs import Column, Features, FilePath, Labels, Priors, Seed
 from pmtl_bayes.io import model_file
 from pmtl_bayes.methods.advice import Advice
 from pmtl_bayes.methods.imputation import Imputation
@@ -29,7 +29,6 @@ from pmtl_bayes.methods.prediction import Prediction
 from pmtl_bayes.methods.structure import Structure
 from pmtl_bayes.options import check_options, generator, read_priors, read_settings, storable
 from pmtl_bayes.prediction.recalibration import recalibrated
-from pmtl_bayes.runtime.deferred import dist
 
 if TYPE_CHECKING:
     from pmtl_bayes.io.streaming import Rest
@@ -129,7 +128,7 @@ class PartialMultiTask(
         missing_codes: Mapping[Name, object] | None = None,
         applies: Mapping[Name, Mapping[Name, object]] | None = None,
         site: Name = None,
-        priors: Mapping[str, dist.Distribution] | None = None,
+        priors: Priors | None = None,
         completion: str | None = None,
         basis: str | None = None,
         latent_size: int | None = None,

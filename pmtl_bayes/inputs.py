@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from pmtl_bayes.runtime.deferred import dist
+
 if TYPE_CHECKING:
     import mudata
 
@@ -19,3 +21,4 @@ type Column = Hashable | pd.Series | np.ndarray | ArrayLike  # a value for each 
 type Seed = int | np.random.Generator | np.random.RandomState | None
 type FilePath = str | os.PathLike[str]
 type Costs = Mapping[Hashable, float] | pd.Series | None
+type Priors = Mapping[str, dist.Distribution]  # by site

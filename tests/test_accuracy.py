@@ -20,15 +20,23 @@ def test_on_the_survey_it_beats_boosting_and_logistic_regression():
     survey = datasets.nhanes()
     targets = [name for name, kind in survey.targets.items() if kind == "binary"][:3]
     X, y, train = survey.X, survey.y[targets], np.arange(len(survey.X)) % 3 == 0
-    chances = PartialMultiTask(survey.views, missingness="informative").fit(X[train], y[train]).predict_proba(X)
+    chances = (
+        PartialMultiTask(survey.views, missingness="informative").fit(X[train], y[train]).predict_proba(X)
+    )
     peers = (
-        make_pipeline(SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler(), LogisticRegression(C=0.01)),
+        make_pipeline(
+            SimpleImputer(add_indicator=True, keep_empty_features=True),
+            StandardScaler(),
+            LogisticRegression(C=0.01),
+        ),
         HistGradientBoostingClassifier(learning_rate=0.08, max_depth=3, max_iter=70),
     )
     coded, ratios = pd.get_dummies(X, dtype=float), []
     for name in targets:
         fit, test = train & y[name].notna(), ~train & y[name].notna()
-        best = min(log_loss(y[name][test], p.fit(coded[fit], y[name][fit]).predict_proba(coded[test])) for p in peers)
+        best = min(
+            log_loss(y[name][test], p.fit(coded[fit], y[name][fit]).predict_proba(coded[test])) for p in peers
+        )
         ratios.append(log_loss(y[name][test], chances[name][test]) / best)
     assert np.mean(ratios) < 1
 
@@ -49,4 +57,7 @@ def test_a_view_may_grow_past_the_width_at_which_it_is_projected():
 def test_the_trees_learn_from_rows_beyond_the_sample(monkeypatch):
     monkeypatch.setattr(assembly, "CORE_ROWS", 2000)
     (X, y), new = thresholds(60_000, 6, 0), thresholds(5000, 6, 1)
-    assert PartialMultiTask().fit(X, y).score(*new) > PartialMultiTask().fit(X[:2000], y[:2000]).score(*new) + 0.02
+    assert (
+        PartialMultiTask().fit(X, y).score(*new)
+        > PartialMultiTask().fit(X[:2000], y[:2000]).score(*new) + 0.02
+    )

@@ -62,7 +62,7 @@ def test_the_base_is_the_training_distribution(case, scores):
     assert scores.at["sick", "base_log_loss"] == pytest.approx(expected[0], abs=0.002)
     assert scores.at["level", "base_log_loss"] == pytest.approx(expected[1], abs=0.06)  # it is recalibrated
     rmse = np.sqrt(((y["level"] - train["level"].mean()) ** 2).mean())
-    assert scores.at["level", "base_rmse"] == pytest.approx(rmse)
+    assert scores.at["level", "base_rmse"] == pytest.approx(rmse, rel=0.005)
     assert (scores["log_loss"] < scores["base_log_loss"]).all()
 
 

@@ -51,7 +51,7 @@ def test_the_scores_stand_beside_the_base_rate(page):
 
 def test_users_text_stays_text_and_no_id_is_shown(page):
     assert all(name in page.words for name in (*clinic.VIEWS, *clinic.TARGETS)) and "i" not in page.tags
-    assert all(name in page.pictures[1] for name in clinic.VIEWS)
+    assert any(all(name in picture for name in clinic.VIEWS) for picture in page.pictures)
     assert "patient-" not in page.text + "".join(page.pictures)
 
 

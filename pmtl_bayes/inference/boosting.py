@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.privacy import FEWEST_PEOPLE, order_means
@@ -180,7 +181,6 @@ def boost(
 def boost_once(
     sample: Array,
     batches: Iterable[tuple[Array, Array, Array]],
-    start: Array,
     logistic: Array,
     growth: Growth,
     rng: np.random.Generator,
@@ -188,7 +188,7 @@ def boost_once(
     """Boost in one pass over many rows, which come as batches of x, y and weights. `sample` sets the levels.
 
     The rows are shuffled, and each chunk serves for a few rounds. So every tree meets rows that are nearly new,
-    and none need be held out. Less than a chunk gives None.
+    and none need be held out. They start from their own mean, which a sample of the rarer rows has moved. Less than a chunk gives None.
     """
     thresholds, parts = quantise(sample)[1], []
     for x, y, mass in batches:
@@ -199,6 +199,8 @@ def boost_once(
         return None
     levels, y, mass = (np.concatenate(part) for part in zip(*parts, strict=True))
     parts.clear()
+    mean = (mass @ np.nan_to_num(y) + 0.5 * logistic) / (mass @ ~np.isnan(y) + 1)
+    start = np.where(logistic, logit(mean.clip(1e-9, 1 - 1e-9)), mean)
     chunks, outputs = np.array_split(rng.permutation(len(y)), len(y) // CHUNK), y.shape[1]
     rounds, use = -(-min(len(y) // ROWS_PER_ROUND, MOST_ROUNDS) // len(chunks)), np.ones(len(thresholds))
     grown: list[tuple[Array, ...]] = []

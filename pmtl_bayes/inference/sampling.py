@@ -31,19 +31,23 @@ def folds(n: int, count: int, groups: Array | None, rng: np.random.Generator) ->
 def design_effect(values: Array, groups: Array | None) -> float:
     """How many rows tell as much about the mean of `values` as one independent row would (Kish).
 
-    It stops at 10, or a few large groups, such as hospitals, would leave too little to fit even the noise.
+    Past 10 it counts only as far as a group's rows are alike. Otherwise a few large groups, such as hospitals,
+    would leave too little to fit even the noise.
     """
     if groups is None or not len(values):
         return 1.0
-    centred = values - values.mean(dtype=float)
-    return float(np.clip((np.bincount(groups, centred) ** 2).sum() / (centred @ centred + 1e-30), 1, 10))
+    centred, sizes = values - values.mean(dtype=float), np.bincount(groups).astype(float)
+    effect = max((np.bincount(groups, centred) ** 2).sum() / (centred @ centred + 1e-30), 1)
+    return float(min(effect, max(10, effect**2 * sizes.sum() / (sizes @ sizes))))
 
 
-def rarity(outputs: Array) -> Array:
+def rarity(outputs: Array, multiplicity: Array | None = None) -> Array:
     """How far each row stands out in any output, 1 on average. For a class it is about 1 over its rate."""
-    squares = np.nan_to_num(outputs - np.nansum(outputs, 0) / np.maximum((~np.isnan(outputs)).sum(0), 1)) ** 2
-    most = (squares / (squares.mean(0) + 1e-30)).max(1).astype(float) + 1e-9
-    return most / most.mean()
+    share = np.ones(len(outputs), outputs.dtype) if multiplicity is None else multiplicity
+    mean = share @ np.nan_to_num(outputs) / np.maximum(share @ ~np.isnan(outputs), 1)
+    squares = np.nan_to_num(outputs - mean) ** 2
+    most = (squares / (share @ squares / share.sum() + 1e-30)).max(1).astype(float) + 1e-9
+    return most / np.average(most, weights=share)
 
 
 def importance_sample(importance: Array, most: int, groups: Array | None = None) -> tuple[Array, Array]:

@@ -18,7 +18,15 @@ from pyarrow import csv as arrow_csv
 from pmtl_bayes.data.limits import check_limit
 from pmtl_bayes.data.views import ID_NAME
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.io.header import HEAD_ROWS, column_names, find_header, is_note, refuse_headless
+from pmtl_bayes.io.header import (
+    HEAD_ROWS,
+    MOST_NOTES,
+    column_names,
+    find_header,
+    is_note,
+    is_prose,
+    refuse_headless,
+)
 from pmtl_bayes.io.numbers import plain_numbers
 from pmtl_bayes.io.table import Table
 
@@ -79,8 +87,8 @@ def _head(text: str, separator: str, escape: str | None) -> tuple[list[list[str]
     for row in csv.reader(stream, delimiter=separator, escapechar=escape, skipinitialspace=True):
         rows.append(row)
         ends.append(stream.tell())
-        full += len(row) >= width - 1 and not is_note(row)
-        if full == HEAD_ROWS:
+        full += len(row) >= width - 1 and not is_note(row) and not is_prose(row)
+        if full == HEAD_ROWS or (len(rows) > MOST_NOTES and not is_note(row)):
             break
     return rows, ends
 

@@ -11,6 +11,7 @@ from pmtl_bayes.errors import InputError
 from pmtl_bayes.io.numbers import PLAIN
 
 HEAD_ROWS = 60  # that are searched for the header, not counting notes
+MOST_NOTES = 20_000  # rows
 ROW_NAMES = "row_names"  # what a first column with no name is called
 FORMULA_START = r"\s*[=+@-]"
 ESCAPED = f"^'({FORMULA_START})"  # text that an apostrophe keeps a spreadsheet from running
@@ -58,6 +59,11 @@ def header_score(row: Sequence[str], wanted: Collection[str]) -> tuple[int, int]
 def is_note(row: Sequence[str]) -> bool:
     """Whether a row has one cell at most, or begins as a comment does."""
     return sum(bool(cell.strip()) for cell in row) < 2 or bool(re.match(r"\s*(#[\s#]|!|%\s|//)", row[0]))
+
+
+def is_prose(row: Sequence[str]) -> bool:
+    """Whether a row could be a sentence that its commas have cut up."""
+    return not _is_terse(row) and not any(map(_is_number, row))
 
 
 def _is_number(cell: str) -> bool:

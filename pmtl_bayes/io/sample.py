@@ -101,7 +101,7 @@ class Sampler:
                 values, before = _values(cells).unique(), self.seen.pop(name, None)
                 if len(values) <= MAX_CLASSES + 1 and not pa.types.is_null(values.type):
                     codes = pc.index_in(_values(cells), values).to_numpy()
-                    least = max(least // len(values), 2 * FEWEST_PEOPLE)
+                    least = max(least // max(len(values), 1), 2 * FEWEST_PEOPLE)
                     limits = np.full(len(values), ALL, np.uint64)
                     past = np.flatnonzero(pd.Series(codes).groupby(codes).cumcount() == least)
                     limits[codes[past]] = keys[past]

@@ -17,10 +17,16 @@ from openpyxl.worksheet.worksheet import Worksheet
 
 from pmtl_bayes.data.names import hint
 from pmtl_bayes.errors import InputError
-from pmtl_bayes.io.header import HEAD_ROWS, column_names, find_header, header_score, is_note, refuse_headless
+from pmtl_bayes.io.header import (
+    HEAD_ROWS,
+    MOST_NOTES,
+    column_names,
+    find_header,
+    header_score,
+    is_note,
+    refuse_headless,
+)
 from pmtl_bayes.io.table import Table
-
-MOST_NOTES = 20_000  # rows
 
 
 def _value(cell: ReadOnlyCell) -> object:

@@ -28,8 +28,9 @@ from pmtl_bayes.arrays import Head, Parameters, Record, Tensor
 from pmtl_bayes.models import embedding
 from pmtl_bayes.models.adjustment import Adjustment, at_sites, missing_priors, missing_variance, site_priors
 from pmtl_bayes.models.dictionary import Treatment, dictionary
-from pmtl_bayes.models.families import family_priors, owners
+from pmtl_bayes.models.families import families, family_priors, owners
 from pmtl_bayes.models.families.base import Prior
+from pmtl_bayes.models.fusion import coupled_outputs
 from pmtl_bayes.models.graph import Completion, renormalised
 from pmtl_bayes.models.likelihoods import observe
 from pmtl_bayes.models.mutual_information import Coupling, Pairs, chances, couple, coupled
@@ -77,6 +78,7 @@ class Batch(NamedTuple):
     learned: Tensor | None = None  # (C,) 0 for an output that gets no weights; see `privacy.standing_out`
     coupling: Coupling | None = None
     adjustment: Adjustment | None = None
+    code_slope: Tensor | float = 1.0  # (C,): of the mean code in η, at the base rates
 
 
 def label_priors(spec: GpmtSpec) -> dict[str, Prior]:
@@ -85,6 +87,9 @@ def label_priors(spec: GpmtSpec) -> dict[str, Prior]:
     priors = {"intercept": Prior(0.0, 5.0, (outputs,), ("output",))}
     if spec.informative:
         priors["absence"] = Prior(0.0, 0.5, (m, outputs), ("view", "output"))
+    if spec.pairs:
+        size = len(coupled_outputs(spec.heads, spec.pairs))
+        priors["partner_weights"] = Prior(0.0, 0.7, (size, size), ())
     priors |= missing_priors(m, len(spec.heads)) if m > 1 else {}
     return priors | site_priors(spec.heads, spec.sites) | family_priors(spec.heads)
 
@@ -153,9 +158,19 @@ def linear_predictor(
     return at_sites(spec.heads, shared, site, predicted + offset(shared, present), variance)
 
 
-def weights(shared: Parameters, data: Batch) -> Tensor:
-    """W."""
-    return shared["heads"] if data.learned is None else shared["heads"] * data.learned
+def weights(spec: GpmtSpec, shared: Parameters, learned: Tensor | None = None) -> Tensor:
+    """W. A coupled target's weights add a mix of its partners' to its own."""
+    heads = shared["heads"] if learned is None else shared["heads"] * learned
+    if "partner_weights" not in shared:
+        return heads
+    owner, linked = owners(spec.heads), np.zeros((len(spec.heads),) * 2, bool)
+    linked[tuple(np.transpose(spec.pairs))] = True
+    outputs = coupled_outputs(spec.heads, spec.pairs)
+    mixed = heads[..., outputs] @ (
+        shared["partner_weights"] * (linked | linked.T)[np.ix_(*[owner[outputs]] * 2)]
+    )
+    placed = (outputs[:, None] == np.arange(len(owner))) * (1 if learned is None else learned)
+    return heads + mixed @ placed.astype("float32")
 
 
 def _graph(spec: GpmtSpec, shared: Parameters, data: Batch) -> tuple[Tensor, Tensor]:
@@ -180,6 +195,27 @@ def _weighed(data: Batch, values: Tensor) -> Tensor:
     return values if data.mass is None else data.mass[:, None] * values
 
 
+def expected_codes(spec: GpmtSpec, shared: Parameters, data: Batch, predicted: Tensor, eta: Tensor) -> Tensor:
+    """The ŷ of Eq. 5: the prediction on the scale of the labels' codes, and not on that of η.
+
+    Log odds that were pulled towards ±1 would be too flat, and most of all for a rare class.
+    """
+    expected, n = predicted * data.code_slope, len(eta)
+    for family in families(spec.heads):
+        if family.kind in ("binary", "categorical"):
+            p = jnp.exp(family.log_probabilities(eta, jnp.zeros(data.labels.shape), shared))
+            misses = (data.labels[:, family.targets, None] == np.arange(p.shape[-1])) - p
+            classes = [
+                [family.kind != "binary" or k == 1 for k in range(head.classes)] for head in family.heads
+            ]
+            kept = np.array([row + [False] * (p.shape[-1] - len(row)) for row in classes])
+            codes = data.codes[:n, family.columns] - 2 * misses.reshape(n, -1)[:, np.flatnonzero(kept)]
+            expected = (
+                codes if len(family.heads) == len(spec.heads) else expected.at[:, family.columns].set(codes)
+            )
+    return expected if data.learned is None else expected * data.learned
+
+
 def gpmt(spec: GpmtSpec, data: Batch) -> None:
     """The model."""
     n = len(data.seen)
@@ -188,7 +224,7 @@ def gpmt(spec: GpmtSpec, data: Batch) -> None:
         backward, cells = shared["backward"], data.cells[:n]
         h, log_q = _graph(spec, shared, data)
         read = features(spec, shared, h, data.cells, data.present)
-        predicted = read[:n] @ weights(shared, data)
+        predicted = read[:n] @ weights(spec, shared, data.learned)
         eta, variance = linear_predictor(spec, shared, predicted, data.present[:n], data.site)
         if data.adjustment is not None:
             eta, variance = data.adjustment(eta, variance)
@@ -214,7 +250,9 @@ def gpmt(spec: GpmtSpec, data: Batch) -> None:
                     ~jnp.isnan(data.labels)[:, owners(spec.heads)],
                     _weighed(data, data.linked) ** 0.5,
                 )
-                target = jnp.concatenate([known * predicted, read[:n]], axis=-1)
+                target = jnp.concatenate(
+                    [known * expected_codes(spec, shared, data, predicted, eta), read[:n]], axis=-1
+                )
                 theirs = known[:, None] * data.codes[data.neighbours], read[data.neighbours]
                 atoms = jnp.concatenate(theirs, axis=-1) * linked[..., None]
                 dictionary(target * linked[:, :1], atoms, data.lambda2, spec.dictionary)
@@ -226,7 +264,7 @@ def coupled_chances(spec: GpmtSpec, shared: Parameters, data: Batch) -> Tensor:
         embedding.by_view(data.inputs, shared["forward"], spec.ranks),
         renormalised(shared["delta"], data.present),
     )
-    predicted = features(spec, shared, h, data.cells, data.present) @ weights(shared, data)
+    predicted = features(spec, shared, h, data.cells, data.present) @ weights(spec, shared, data.learned)
     eta, variance = linear_predictor(spec, shared, predicted, data.present, data.site)
     return chances(spec.heads, coupled(spec.pairs), eta, eta.__array_namespace__().asarray(variance), shared)
 
@@ -237,4 +275,4 @@ def alone(spec: GpmtSpec, shared: Parameters, data: Batch) -> Tensor:
     each = embedding.by_view(data.inputs, shared["forward"], spec.ranks)
     only = embedding.membership(spec.widths)[:, None]
     read = xp.where(only > 0, data.cells, each @ shared["backward"]) if spec.universal else each
-    return read @ weights(shared, data) + offset(shared, data.present)
+    return read @ weights(spec, shared, data.learned) + offset(shared, data.present)

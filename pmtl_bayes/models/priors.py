@@ -63,7 +63,8 @@ class UserPrior(Record, tag="user_prior"):
     def replacing(self, default: dist.Distribution) -> dist.Distribution:
         """In the shape of the site's default prior, whose support it must have."""
         support = getattr(default.support, "base_constraint", default.support)
-        kind = {dist.constraints.real: "real", dist.constraints.simplex: "simplex"}.get(support, "positive")
+        kinds = (kind for kind in ("real", "simplex") if support == getattr(dist.constraints, kind))
+        kind = next(kinds, "positive")
         if self.name not in DISTRIBUTIONS[kind]:
             raise InputError(
                 f"site {self.site!r} is {kind}, so its prior must be one of {', '.join(DISTRIBUTIONS[kind])}"

@@ -16,6 +16,7 @@ CHAIN_TARGETS, CHAIN_SCORES = 32, 256  # the most in one chain; a longer one wou
 CORRELATED = 100  # the most targets whose residual correlations are kept
 ITERATIONS, TIE = 10, 1.0  # of Newton's method; and how many weights the shared prior scale counts for
 CROSSED, STRONG = 7, 0.12  # the most earlier scores whose products a step reads, and their least weight
+JOINT = 60  # inputs, below which two scores' weights move together, as a number's mean and spread must
 STEP_WORK, FILTER_CELLS = 3e8, 4e6  # multiplications in one Hessian; entries of one batch of particles
 
 
@@ -32,8 +33,18 @@ def _tilted(step: Step, drive: Array) -> Array:
     return _normalised(np.exp(logits - logits.max(0)).T * step.masses + 1e-20)
 
 
+def _information(x: Array, covariance: Array) -> Array:
+    """Σ covariance ⊗ x xᵀ over the rows, for an (n, F, F) covariance of the scores."""
+    if covariance.shape[1] == 1:
+        weighted = x * np.sqrt(covariance[:, 0].clip(0))
+        return (weighted.T @ weighted).astype(float)
+    return np.block([[x.T @ (x * c[:, None]) for c in row] for row in covariance.transpose(1, 2, 0)]).astype(
+        float
+    )
+
+
 def fit_step(step: Step, x: Array, mass: Array, block: Array) -> Array:
-    """The (columns of x, F) weights of one step, by Newton's method on each score in turn.
+    """The (columns of x, F) weights of one step, by Newton's method on one or two scores at a time.
 
     The weights of one `block` share a prior scale, which MacKay's fixed point sets. Most shrink to nothing,
     and those of a hard constraint are free to grow.
@@ -50,6 +61,8 @@ def fit_step(step: Step, x: Array, mass: Array, block: Array) -> Array:
         return p, mass @ np.log((p * step.evidence).sum(1) + 1e-30).astype(float)
 
     p, fit = evaluate(weights)
+    scores = np.arange(weights.shape[1])
+    together = np.array_split(scores, -(-len(scores) // 2) if len(weights) < JOINT else len(scores))
     for iteration in range(ITERATIONS):
         precision, mean = (1 / variance[block]).astype("float32"), p @ step.scores
         slope = (
@@ -57,12 +70,13 @@ def fit_step(step: Step, x: Array, mass: Array, block: Array) -> Array:
             - precision[:, None] * weights
         )
         move, determined = np.empty_like(weights), np.zeros(len(block))
-        for f, curvature in enumerate((p @ step.scores**2 - mean**2).clip(1e-7).T):
-            weighted = x * np.sqrt(mass * curvature)[:, None]
-            gram = (weighted.T @ weighted).astype(float)
-            root = lapack.dtrtri(lapack.dpotrf(gram + np.diag(precision + 1e-5 * gram.diagonal()))[0])[0]
-            move[:, f] = root @ (root.T @ slope[:, f])
-            determined += (1 - precision * (root**2).sum(1)).clip(0)
+        for some in together:
+            pairs = step.scores[:, some, None] * step.scores[:, None, some]
+            covariance = np.tensordot(p, pairs, 1) - mean[:, some, None] * mean[:, None, some]
+            gram, prior = _information(x, mass[:, None, None] * covariance), np.tile(precision, len(some))
+            root = lapack.dtrtri(lapack.dpotrf(gram + np.diag(prior + 1e-4 * gram.diagonal()))[0])[0]
+            move[:, some] = (root @ (root.T @ slope[:, some].T.ravel())).reshape(len(some), -1).T
+            determined += (1 - prior * (root**2).sum(1)).clip(0).reshape(len(some), -1).sum(0)
         before = fit - precision @ (weights**2).sum(1) / 2
         for size in (1, 0.4, 0.15, 0.04, 0):
             p, fit = evaluate(tried := weights + np.float32(size) * move)
@@ -85,7 +99,11 @@ def _products(weights: Array, owner: Array) -> Array:
 
 
 def fit_chain(targets: list[int], steps: list[Step], mass: Array) -> Chain:
-    """An unknown label enters later steps as its expectation under the earlier ones."""
+    """An unknown label enters later steps as its expectation under the earlier ones.
+
+    Those rows get offsets of their own, which are not kept. Otherwise their wider spread would dilute the fit.
+    """
+    unknown = np.column_stack([(step.evidence == 1).all(1) for step in steps])
     scores, means, owner = np.zeros((len(mass), 0)), np.zeros((len(mass), 0)), np.zeros(0, int)
     fitted, crossed = [], []
     for t, step in enumerate(steps):
@@ -93,23 +111,18 @@ def fit_chain(targets: list[int], steps: list[Step], mass: Array) -> Chain:
         rows = np.flatnonzero((step.evidence < 1).any(1))
         rows = rows[: max(int(STEP_WORK / width / (len(owner) + offsets.shape[1]) ** 2), 500)]
         some = Step(step.masses[rows], step.scores, step.evidence[rows])
+        gaps = unknown[:, :t][:, unknown[rows, :t].sum(0) > 0.03 * len(rows)]
+        gaps = np.unique(gaps, axis=1) if gaps.size else gaps
         for again in (False, True):
-            x = np.hstack([inputs(scores, means, products), offsets], dtype="float32")
-            block = np.concatenate(
-                [
-                    2 + 2 * owner,
-                    2 + 2 * t + np.arange(products.shape[1]),
-                    [0],
-                    np.ones(width, int),
-                    3 + 2 * owner,
-                ]
-            )
-            weights = (
-                fit_step(some, x[rows], mass[rows], block) if t else np.zeros((len(block), width), "float32")
-            )
+            x = np.hstack([inputs(scores, means, products), offsets, gaps], dtype="float32")
+            blocks = 3 + 2 * owner, 3 + 2 * t + np.arange(products.shape[1]), [0], [1] * width, 4 + 2 * owner
+            block = np.concatenate([*blocks, np.full(gaps.shape[1], 2)]).astype(int)
+            weights = np.zeros((len(block), width), "float32")
+            if t:
+                weights = fit_step(some, x[rows], mass[rows], block)
             if again or not (products := _products(weights, owner)).size:
                 break
-        fitted.append(weights)
+        fitted.append(weights[: len(block) - gaps.shape[1]])
         crossed.append(products)
         means = np.hstack([means, step.masses @ step.scores])
         scores = np.hstack([scores, _normalised(_tilted(step, x @ weights) * step.evidence) @ step.scores])

@@ -88,7 +88,7 @@ def _quantities(schema: Schema) -> Iterator[tuple[Name, int, int]]:
 def _changes(
     schema: Schema, fitted: Fitted, ends: list[Rows], applies: Array, prob: float
 ) -> Iterator[tuple[float, ...]]:
-    """The variance is that over the posterior's draws, and that of the weights that are integrated out."""
+    """The variance combines the posterior's draws and the weights that are integrated out, as in `risks`."""
     blank, shares = np.zeros(len(applies), bool), applies / np.maximum(applies.sum(0), 1)
     drawn = [fitted.by_draw(fitted.predictor(rows, DRAWS), blank) for rows in ends]
     noise = np.einsum(
@@ -112,7 +112,9 @@ def _changes(
                 (target.follow_up.decode(labels)[0] if target.follow_up else target.decode(labels))
                 - before.ravel()
             )
-        half = stdtrit(16, (1 + prob) / 2) * np.sqrt(change.var() + spread**2 * np.mean(noise[:, t] ** 2))
+        half = stdtrit(16, (1 + prob) / 2) * np.sqrt(
+            np.hypot(change.var(), spread**2 * np.mean(noise[:, t] ** 2))
+        )
         yield tuple(change.mean() + side * half if applies[:, t].any() else np.nan for side in (0, -1, 1))
 
 

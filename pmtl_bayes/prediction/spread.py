@@ -1,11 +1,14 @@
-"""How much noisier or quieter a number is in this row than in most: trees on the size of its residuals.
+"""How much noisier or quieter a number is in this row than in most.
 
-They read the row's cells and gaps. Besides the training rows they learn from copies with views and cells
-hidden, so that a gap widens an interval even if no training row had it.
+    factor on the variance = level · (trees^power + Σ loss) / (1 + Σ allowance)
+
+The trees predict the size of held-out residuals from the row's cells. The sums run over the row's gaps. A gap's
+loss is the mean squared change that hiding it makes in the prediction, so it widens an interval even if no
+training row had it. Its allowance is what the model's own variance grows by, which the loss replaces.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -23,7 +26,8 @@ from pmtl_bayes.prediction.margins import NumberMargin
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.masking import hidden_views, without_cells
 
-COPIES, FOLDS, FEWEST = 1500, 3, 30
+COPIES, FOLDS, FEWEST = 3000, 3, 30
+POWERS = (1, 1.05, 1.1, 1.2, 1.35)  # early stopping leaves the trees too flat, which a power undoes
 GROWTH = Growth(depth=3, sample=1500, prior=3.0, least_gain=6.0)
 # The trees predict z² / (1 + z²), which no outlier can sway. This is its mean for a normal z of each variance.
 VARIANCES, (_NODES, _WEIGHTS) = np.geomspace(1e-3, 1e3, 49), hermegauss(120)
@@ -36,96 +40,101 @@ def _normal_scores(forecast: Forecast, labels: Array, rng: np.random.Generator) 
     for margin, y in zip(forecast.margins(), labels.T, strict=True):
         if isinstance(margin, NumberMargin):
             lower, upper = margin.member.span(np.nan_to_num(y))
-            scores.append(
-                ndtri((lower + rng.random(len(y)) * (upper - lower)).clip(1e-15, 1 - 1e-15)) + 0 * y
-            )
+            level = lower + rng.random(len(y)) * (upper - lower)
+            scores.append(ndtri(level.clip(1e-15, 1 - 1e-15)) + 0 * y)
     return np.column_stack(scores)
 
 
-def _moved(held_out: Forecast, before: Forecast, after: Forecast) -> tuple[Forecast, Array]:
-    """The held-out forecast, changed as hiding changed the fitted one, and that change in squared sds."""
-    parts, changes = list(held_out.parts), np.zeros((len(held_out), len(held_out.heads)))
-    for i, family in enumerate(families(held_out.heads)):
-        if isinstance(family, Numeric):
-            old, new = before.parts[i], after.parts[i]
-            parts[i] = parts[i] * (new / (old + 1e-30))
-            if family.kind == "real":
-                parts[i][..., 0] = held_out.parts[i][..., 0] + new[..., 0] - old[..., 0]
-            changes[:, family.targets] = (new - old)[..., 0] ** 2 / new[..., 1]
-    return replace(held_out, parts=tuple(parts)), changes
+def _read(graph: Graph, rows: Rows) -> tuple[Array, Array]:
+    """The trees' table, and the gaps: the missing cells of the views that a row has, and then the other views."""
+    cells = graph.leading(graph.encode(rows))
+    stray = np.isnan(cells) & rows.present.repeat([node.joint for node in graph.nodes], 1)
+    return np.hstack([filled(cells), ~rows.present], dtype="float32"), np.hstack([stray, ~rows.present])
 
 
-def _table(cells: Array, present: Array, loss: Array) -> Array:
-    gaps = np.isnan(cells)
-    return np.hstack([filled(cells), ~present, gaps.mean(1, keepdims=True), gaps @ loss], dtype="float32")
+def _changes(before: Forecast, after: Forecast, by_view: Array) -> Array:
+    """(2, n, T): the squared change in each mean, and the change in its variance, over the variance before.
+
+    A count's variance moves with its mean, so its missing views are left to the model.
+    """
+    changes = np.zeros((2, len(before), len(before.heads)))
+    for family, old, new in zip(families(before.heads), before.parts, after.parts, strict=True):
+        if family.kind == "real":
+            changes[..., family.targets] = (
+                np.stack([(new - old)[..., 0] ** 2, (new - old)[..., 1]]) / old[..., 1]
+            )
+        elif isinstance(family, Numeric):
+            changes[0][:, family.targets] = ~by_view * (new - old)[..., 0] ** 2 / new[..., 1]
+    return changes.clip(max=200)
+
+
+def _calibration(squares: Array, trees: Array, sums: Array, mass: Array) -> Array:
+    """The likeliest power, the mean of the trees under it, and the level that keeps the mean squared residual."""
+    weights, squares = mass[:, None] * ~np.isnan(squares), filled(squares)
+
+    def mean(values: Array) -> Array:
+        return ((weights * values).sum(0) + 1e-9) / (weights.sum(0) + 1e-9)
+
+    squares, candidates, losses = squares / mean(squares), [], []
+    for power in POWERS:
+        unit = mean(trees**power)
+        level = mean(squares / (factor := (trees**power / unit + sums[0]) / (1 + sums[1])))
+        loss = weights * (np.log(level * factor) + np.minimum(squares / (level * factor), 12))
+        losses.append(loss.sum(0) + 4 * power)
+        candidates.append(np.broadcast_arrays(power, unit, level))
+    return np.take_along_axis(np.array(candidates), np.argmin(losses, 0)[None, None], 0)[0]
 
 
 @dataclass(frozen=True)
 class Spread(Record, tag="spread"):
     targets: Array
-    loss: Array  # (cells, targets): about how much variance each gap adds
+    by_gap: Array  # (2, gaps, targets): the loss and the allowance
     forest: Forest
     start: Array  # (targets,) the trees' constant
-    level: Array  # (targets,) keeps the mean squared residual as it was
+    calibration: Array  # (3, targets): see `_calibration`
 
     @classmethod
     def learn(
         cls, training: Training, graph: Graph, held_out: Forecast, forecast: Callable[[Rows], Forecast]
     ) -> Spread | None:
-        """`held_out` is the forecast of the training rows. None means that nothing was found."""
+        """`held_out` is the forecast of the training rows. With too few labels there is nothing to learn."""
         rng, rows, n = training.rng, training.rows, len(training)
-        targets = np.sort(
-            np.concatenate([[], *(f.targets for f in families(training.heads) if isinstance(f, Numeric))])
-        ).astype(int)
+        targets = np.flatnonzero([head.kind in ("real", "count") for head in training.heads])
         labelled = np.flatnonzero(~np.isnan(training.labels[:, targets]).all(1) & rows.present.any(1))
         if len(labelled) < FEWEST:
             return None
-        z, cells, present = (
-            _normal_scores(held_out, training.labels, rng),
-            graph.leading(graph.encode(rows)),
-            rows.present,
-        )
-        source, loss = np.arange(n), np.zeros((cells.shape[1], len(targets)), "float32")
+        (table, gaps), source = _read(graph, rows), np.arange(n)
+        by_gap = np.zeros((2, gaps.shape[1], len(targets)), "float32")
         if not training.settings.informative:
-            chosen = np.resize(labelled, min(COPIES, 3 * len(labelled), n))
-            some, hidden = rows.take(chosen), hidden_views(present[chosen], np.ones(present.shape[1]), rng)
-            by_view = (rng.random((len(chosen), 1)) < 0.3) & (present.shape[1] > 1)
-            copy = without_cells(
-                some.hide(hidden & by_view), ~by_view * rng.uniform(0, 0.4, by_view.shape), rng
-            )
-            moved, changes = _moved(held_out.take(chosen), forecast(some), forecast(copy))
-            z = np.vstack([z, _normal_scores(moved, training.labels[chosen], rng)])
-            cells, present = (
-                np.vstack([cells, graph.leading(graph.encode(copy))]),
-                np.vstack([present, copy.present]),
-            )
-            lost = (np.isnan(cells[n:]) & ~np.isnan(cells[chosen]) & ~by_view).astype("float32")
-            loss = np.linalg.solve(
-                lost.T @ lost + 3 * np.eye(len(loss)), lost.T @ changes[:, targets].clip(max=200)
-            ).clip(0)
-            source = np.append(source, chosen)
-        z[~present.any(1)] = np.nan
-        sizes, mass = (z**2 / (1 + z**2)).astype("float32"), training.mass[source]
-        start = logit((mass[:n] @ filled(sizes[:n]) + 0.3) / (mass[:n] @ ~np.isnan(sizes[:n]) + 1)).astype(
-            "float32"
-        )
-        links = start, np.broadcast_to(start, sizes.shape), np.ones(len(targets), bool)
-        fold = folds(n, FOLDS, training.groups, rng)[source]
-        forest, added = boost(_table(cells, present, loss), sizes, *links, fold, mass, GROWTH, rng)
-        if not len(forest.output):
-            return None
-        squares = filled(z[:n] ** 2) * mass[:n, None]
-        level = (squares / np.interp(expit(start + added[:n]), SIZES, VARIANCES)).sum(0) / (
-            squares.sum(0) + 1e-9
-        )
-        return cls(targets, loss.astype("float32"), forest, start, np.where(level > 0, level, 1))
+            chosen = np.resize(labelled, min(COPIES, 3 * len(labelled)))
+            some, views = rows.take(chosen), len(rows.blocks)
+            by_view = (rng.random((len(chosen), 1)) < 0.33) & (views > 1)
+            copy = some.hide(hidden_views(some.present, np.ones(views), rng) & by_view)
+            copy = without_cells(copy, ~by_view * rng.uniform(0, 0.5, by_view.shape), rng)
+            more, lost = _read(graph, copy)
+            by_view |= (copy.present != some.present).any(1, keepdims=True)
+            lost = np.float32(lost & ~gaps[chosen]) * copy.present.any(1, keepdims=True)
+            changes = _changes(forecast(some), forecast(copy), by_view)[..., targets]
+            by_gap[:] = np.linalg.solve(lost.T @ lost + 3 * np.eye(lost.shape[1]), lost.T @ changes).clip(0)
+            table, source = (
+                np.vstack([table, more[::3]]),
+                np.append(source, chosen[::3]),
+            )  # so the trees meet the gaps
+
+        squares, sums = _normal_scores(held_out, training.labels, rng) ** 2, np.float32(gaps) @ by_gap
+        squares[~rows.present.any(1)] = np.nan
+        sizes, mass = np.float32(1 - 1 / (1 + squares * (1 + sums[1]) / (1 + sums[0]))), training.mass
+        start = np.float32(logit((mass @ filled(sizes) + 0.3) / (mass @ ~np.isnan(sizes) + 1)))
+        links = start, np.broadcast_to(start, sizes[source].shape), np.ones(len(targets), bool)
+        fold, share = folds(n, FOLDS, training.groups, rng), mass / np.bincount(source)
+        forest, added = boost(table, sizes[source], *links, fold[source], share[source], GROWTH, rng)
+        trees = np.interp(expit(start + added[:n]), SIZES, VARIANCES)
+        return cls(targets, by_gap, forest, start, _calibration(squares, trees, sums, mass))
 
     def __call__(self, graph: Graph, rows: Rows, count: int) -> Array:
         """(n, count): the factor on the variance of each of the targets."""
-        table = _table(graph.leading(graph.encode(rows.precise())), rows.present, self.loss.astype(float))
-        factors, sizes = (
-            np.ones((len(rows), count)),
-            expit(self.start + self.forest(table, len(self.targets))),
-        )
-        factors[:, self.targets] = self.level * np.interp(sizes, SIZES, VARIANCES)
+        (table, gaps), factors = _read(graph, rows.precise()), np.ones((len(rows), count))
+        trees = np.interp(expit(self.start + self.forest(table, len(self.targets))), SIZES, VARIANCES)
+        (power, unit, level), (loss, allowance) = self.calibration, gaps.astype(float) @ self.by_gap
+        factors[:, self.targets] = level * (trees**power / unit + loss) / (1 + allowance)
         return factors

@@ -16,6 +16,7 @@ from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.standardised import Framed, Standardised
 from pmtl_bayes.inference.svi import Tuning, fit_guide, fit_svi
 from pmtl_bayes.models.dictionary import NEIGHBOURS
+from pmtl_bayes.models.fusion import coupled_outputs
 from pmtl_bayes.published import coupling
 from pmtl_bayes.published.bgd import BgdOptions, fit_bgd
 from pmtl_bayes.published.fitted import Published
@@ -92,14 +93,18 @@ def by_map(
 
 
 def by_cccp(problem: Problem, settings: Settings, rng: np.random.Generator) -> Posterior:
-    """The same mode, with each coupled target's weights moving in turn against the linearised factor."""
+    """The same mode, with the weights that only one coupled target has moving in turn against the linearised factor."""
     fixed = point_scales(problem)
     density, framed = problem.frame(
         [batch._replace(fixed=fixed) for batch in problem.batches], dictionary="maximised"
     )
     refresh, outputs = coupling.refresher(problem, density, framed[0]), np.arange(len(problem.start.residual))
     assert refresh is not None
-    blocks = coupling.factor(problem, density, framed[0]).blocks({"heads": outputs, "intercept": outputs})
+    by_output = {
+        "partner_weights": coupled_outputs(problem.spec.heads, problem.spec.pairs),
+        "intercept": outputs,
+    }
+    blocks = coupling.factor(problem, density, framed[0]).blocks(by_output)
     start = find_mode(density, framed, density.flatten(), tolerance=1e-5)[
         0
     ]  # with no table yet, so no factor

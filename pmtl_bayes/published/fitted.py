@@ -15,7 +15,15 @@ from pmtl_bayes.models import embedding
 from pmtl_bayes.models.adjustment import Adjustment
 from pmtl_bayes.models.dictionary import label_codes
 from pmtl_bayes.models.families import family_priors
-from pmtl_bayes.models.gpmt import GpmtSpec, described_priors, features, gpmt, linear_predictor, parameters
+from pmtl_bayes.models.gpmt import (
+    GpmtSpec,
+    described_priors,
+    features,
+    gpmt,
+    linear_predictor,
+    parameters,
+    weights,
+)
 from pmtl_bayes.models.graph import renormalised
 from pmtl_bayes.models.mutual_information import Coupling
 from pmtl_bayes.models.priors import UserPrior
@@ -24,6 +32,7 @@ from pmtl_bayes.published.completion import Completer, noise_profile
 from pmtl_bayes.published.disagreement import Disagreement
 from pmtl_bayes.published.problem import BATCH, Problem, as_batch, joined
 from pmtl_bayes.published.quantities import identified
+from pmtl_bayes.published.start import base_rates
 from pmtl_bayes.stacked.completion import Graph
 
 FEW = 16  # draws that stand for the posterior where only a mean or a variance is wanted
@@ -94,6 +103,7 @@ class Published(Record, tag="published"):
             data = data._replace(
                 coupling=Coupling(self.posterior.stats["mi_weight"], np.ones(len(rows), "float32"))
             )
+        data = data._replace(code_slope=np.sqrt(base_rates(self.heads, given)[1]))
         data = data._replace(
             lambda1=self.strengths[0], lambda2=self.strengths[1], typical=self.typical, learned=self.learned
         )
@@ -116,15 +126,13 @@ class Published(Record, tag="published"):
             [],
         )
         for one, inputs in self._weighted(coded, kept):
+            heads = weights(self.spec, one, self.learned).astype(float)
             if self.spec.universal:
                 predicted = (
-                    features(self.spec, one, inputs @ one["forward"], coded.cells, coded.present)
-                    @ one["heads"]
+                    features(self.spec, one, inputs @ one["forward"], coded.cells, coded.present) @ heads
                 )
             else:
-                predicted = np.linalg.multi_dot(
-                    [inputs, one["forward"].astype(float), one["heads"].astype(float)]
-                )
+                predicted = np.linalg.multi_dot([inputs, one["forward"].astype(float), heads])
             parts.append(linear_predictor(self.spec, one, predicted, coded.present, rows.site))
         eta, variance = (np.array(part, float) for part in zip(*parts, strict=True))
         if self.disagreement is not None:
@@ -188,7 +196,8 @@ class Published(Record, tag="published"):
 
     def identified(self) -> Identified:
         """See `quantities.identified`."""
-        return identified(self.spec, self.coders, self.posterior.samples)
+        draws = self.posterior.samples
+        return identified(self.spec, self.coders, draws | {"heads": weights(self.spec, draws, self.learned)})
 
     def prior(self, draws: int, rng: np.random.Generator) -> Published:
         """The same model with draws from the priors, which leave out every factor and so need no rows."""

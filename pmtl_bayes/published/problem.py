@@ -18,7 +18,7 @@ from pmtl_bayes.models.families import responses
 from pmtl_bayes.models.gpmt import Batch, GpmtSpec, gpmt
 from pmtl_bayes.models.mutual_information import Coupling
 from pmtl_bayes.published.coding import ViewCoder, encode, learn_coders
-from pmtl_bayes.published.start import Start, spectral_start
+from pmtl_bayes.published.start import Start, base_rates, spectral_start
 from pmtl_bayes.runtime.parallel import serial_blas
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.graph_fit import learn_graph
@@ -144,6 +144,7 @@ class Problem:
             "weight": np.float32(count := -(-len(order) // BATCH)),
             "lambda1": np.float32(LAMBDA1 if settings.lambda1 is None else settings.lambda1),
             "lambda2": np.float32(LAMBDA2 if settings.lambda2 is None else settings.lambda2),
+            "code_slope": np.sqrt(base_rates(heads, labels)[1]),
             "learned": None if learned.all() else learned.astype("float32"),
         }
         batches, members, size = [], [], -(-len(order) // count)

@@ -117,7 +117,9 @@ def fit_stack(training: Training) -> tuple[Stack, HeldOutScores]:
     pairs = coupled_pairs(training)
     # A floor that no label touches changes no density, and without it like fits share their compiled code.
     touched = (training.labels <= [head.floor for head in training.heads]).any(0)
-    heads = tuple(h if t or h.kind != "real" else Head("real") for h, t in zip(training.heads, touched, strict=True))
+    heads = tuple(
+        h if t or h.kind != "real" else Head("real") for h, t in zip(training.heads, touched, strict=True)
+    )
     count = views + len(choose_experts(training, pairs))
     spec = FusionSpec(heads, views, count, pairs, settings.sites, settings.priors)
     density, blank = fusion_density(spec), blank_batch(spec, batch_size(spec))

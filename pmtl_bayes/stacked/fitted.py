@@ -17,6 +17,7 @@ from pmtl_bayes.models.mutual_information import Coupling
 from pmtl_bayes.models.priors import UserPrior
 from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.experts import Experts
+from pmtl_bayes.stacked.experts.additive import Additive
 from pmtl_bayes.stacked.experts.base import Scores
 from pmtl_bayes.stacked.experts.completed_row import CompletedRow
 from pmtl_bayes.stacked.experts.ridge import PROBES
@@ -73,12 +74,19 @@ class Stack(Record, tag="stack"):
         return self.fused(self.experts(rows.precise()), draws)
 
     def weight_noise(self, rows: Rows) -> Array:
-        """That of the completed row's expert, which stands for all the experts."""
-        (expert,) = (expert for expert in self.experts.others if isinstance(expert, CompletedRow))
-        probes = expert.regression(self.experts.reader(rows.precise()).completed)[
-            :, len(self.experts.scale.mean) :
-        ]
-        return probes.reshape(len(rows), -1, PROBES).transpose(2, 0, 1)[..., self.experts.sets]
+        """The additive expert's for its share of δ, and the completed row's for all the other experts."""
+        experts, inputs = self.experts, self.experts.reader(rows.precise())
+        (kernel,) = (expert for expert in experts.others if isinstance(expert, CompletedRow))
+        probes = kernel.regression(inputs.completed)[:, len(experts.scale.mean) :]
+        noise = probes.reshape(len(rows), -1, PROBES).transpose(2, 0, 1)[..., experts.sets]
+        for expert in experts.others:
+            if isinstance(expert, Additive) and expert.probes is not None:
+                place = len(experts.views) + experts.names.index(expert.name)
+                share = self.posterior.samples["delta"][..., place].mean((0, 1))
+                noise = np.sqrt(1 - share) * noise + np.sqrt(share) * expert.weight_noise(
+                    inputs, experts.scale
+                )
+        return noise
 
     def complete(self, rows: Rows, known: Array | None) -> Completed:
         return self.graph.complete(rows.precise(), known)

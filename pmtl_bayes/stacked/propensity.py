@@ -5,6 +5,9 @@ therefore weighted by P(its gaps | its cells) / P(its gaps | its cells and label
 probability weighting (Robins, Hernán and Brumback, 2000). The weighted rows have the same distribution of
 labels given features, and gaps that depend on the features alone. Both probabilities are chains of logistic
 regressions, one for each distinct gap. Where the labels add nothing to one, it leaves the weights at 1.
+
+If some label all but never comes with a gap, no weight can make up for it. The rows with that gap are then
+weighted down, and the fit learns about it from copies of the other rows.
 """
 
 from dataclasses import dataclass, replace
@@ -23,7 +26,7 @@ from pmtl_bayes.stacked.completion import Graph
 
 MOST_GAPS = 40
 SIGNIFICANCE = 1e-3
-HEAVIEST = 30.0
+HEAVIEST = 15.0
 
 
 class Step(NamedTuple):
@@ -32,6 +35,8 @@ class Step(NamedTuple):
     column: int
     without: Array
     given: Array
+    by_labels: Array  # the labels' part of `given`
+    ends: Array  # and its usual range
 
 
 def _logistic(x: Array, y: Array, mass: Array) -> tuple[Array, float]:
@@ -105,15 +110,20 @@ class Propensity:
                 _logistic(part, missing[:, j], mass) for part in (x[:, :3], x)
             )
             if 2 * (after - before) > needed:
-                steps.append(Step(1 + k, scores[:, :3] @ without, scores @ given))
+                ends = np.quantile(x[:, 3] * given[3], [0.02, 0.98])
+                steps.append(
+                    Step(1 + k, scores[:, :3] @ without, scores @ given, scores[:, 3] * given[3], ends)
+                )
         return replace(blank, steps=tuple(steps))
 
     def _ratio(self, training: Training) -> Array:
         design, total = self._design(training), np.zeros(len(training))
-        for column, without, given in self.steps:
-            sign = 2 * design[:, column] - 1
-            total += log_sigmoid(sign * (design @ without)) - log_sigmoid(sign * (design @ given))
-        return np.exp(total.clip(-np.log(HEAVIEST), np.log(HEAVIEST)))
+        for column, without, given, by_labels, ends in self.steps:
+            sign, odds = 2 * design[:, column] - 1, design @ given
+            usual, others = log_sigmoid(sign * (design @ without)), odds - design @ by_labels + ends[:, None]
+            needed = usual - log_sigmoid((sign * others).min(0))
+            total += usual - log_sigmoid(sign * odds) - 2 * np.maximum(needed - np.log(HEAVIEST), 0)
+        return np.exp(total.clip(-12, np.log(2 * HEAVIEST)))
 
     def weighted(self, training: Training) -> Training:
         """With these weights on top of the user's, in the further rows too."""

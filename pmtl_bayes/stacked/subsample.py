@@ -32,7 +32,8 @@ def choose_core(training: Training) -> tuple[Array, Array]:
     size, groups = core_size(training.heads), training.groups
     if len(training) <= size and training.multiplicity is None:
         return np.arange(len(training)), np.ones(len(training))
-    importance, given = rarity(responses(training.heads, training.labels)), training.multiplicity
+    given = training.multiplicity
+    importance = rarity(responses(training.heads, training.labels), given)
     whole = groups is not None and (groups.max() + 1) * size >= FEWEST_GROUPS * len(training)
     core, multiplicity = importance_sample(np.maximum(importance / RARE, 1), size, groups if whole else None)
     return core, effective(multiplicity * (1 if given is None else given[core]), importance[core])

@@ -1,6 +1,5 @@
 import re
 from copy import copy
-from dataclasses import replace
 
 import arviz as az
 import numpy as np
@@ -14,8 +13,11 @@ from pmtl_bayes.analysis import observations
 from pmtl_bayes.analysis.pointwise import score_and_replicate, training_positions
 from pmtl_bayes.arrays import Head
 from pmtl_bayes.assembly import Predictor
+from pmtl_bayes.data.ordering import row_hashes
 from pmtl_bayes.models.families import families, owners
 from pmtl_bayes.models.fusion import priors
+from pmtl_bayes.prediction.fitted import Fitted
+from pmtl_bayes.prediction.forecast import Forecast
 from tests.analysis import clinic
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Estimated shape parameter")
@@ -37,8 +39,11 @@ def sampled_tree():
     return clinic.sampled().to_datatree(X, y[["draw"]])
 
 
-def seen(X, y):
-    return y[X.notna().any(axis=1)]
+def scored(heads, predictor, labels, rng):
+    base = Forecast.base_rates(heads, labels, np.ones(len(labels)))
+    return score_and_replicate(
+        Fitted(None, base, 1, None), predictor, np.zeros(len(labels), bool), labels, rng
+    )
 
 
 def lpd(tree):
@@ -48,16 +53,9 @@ def lpd(tree):
     return pd.Series(found, pd.MultiIndex.from_arrays([y["row"].values, y["target"].values]))
 
 
-def with_samples(model, samples):
-    changed, assembly = copy(model), model.fitted_.assembly
-    assembly = replace(assembly, posterior=replace(assembly.posterior, samples=samples))
-    changed.fitted_ = replace(model.fitted_, assembly=assembly)
-    return changed
-
-
 def test_without_data_there_is_a_posterior_and_a_prior(model):
     tree = model.to_datatree()
-    assert set(tree.children) == {"posterior", "prior", "optimiser"}
+    assert set(tree.children) == {"posterior", "prior", "optimiser", "residuals"}
     delta = tree["posterior"]["delta"]
     assert delta.dims == ("chain", "draw", "target", "expert")
     assert delta["target"].values.tolist() == list(clinic.TARGETS)
@@ -81,7 +79,7 @@ def test_the_prior_is_the_model_s(model, tree):
 
 
 def test_the_log_likelihood_has_the_known_labels_and_nothing_else(tree):
-    known = seen(*clinic.training()).notna().stack()
+    known = clinic.training()[1].notna().stack()
     assert list(tree["log_likelihood"].data_vars) == ["y"]
     assert sorted(lpd(tree).index) == sorted(known.index[known])
     assert np.isfinite(tree["log_likelihood"]["y"]).all()
@@ -94,7 +92,7 @@ def test_the_log_likelihood_agrees_with_numpyro():
     own |= {"count_dispersion": own["real_noise"], "ordinal_gap": np.ones((4000, 1, 1, 2))}
     predictor = Predictor(rng.normal(size=(4000, 3, 7)) / 4 + 0.5, rng.random((4000, 3, 5)), own)
     labels = np.array([[0, 0, 0, 0, -1], [3, 2, 1, 1, 0.5], [1, 3, 1, 2, 2]])
-    density, replica = score_and_replicate(heads, predictor, labels, rng)
+    density, replica = scored(heads, predictor, labels, rng)
     for family in families(heads):
         y = labels[:, family.targets].astype(float if family.kind == "real" else int)
         expected = family.distribution(*predictor).log_prob(y)
@@ -105,7 +103,7 @@ def test_the_log_likelihood_agrees_with_numpyro():
 def test_a_label_that_is_all_but_certain_still_varies_over_draws():
     eta = np.linspace(-60, -50, 5).reshape(5, 1, 1)
     predictor, rng = Predictor(eta, np.zeros((5, 1, 1)), {}), np.random.default_rng(0)
-    density, _ = score_and_replicate((Head("binary", 2),), predictor, np.zeros((1, 1)), rng)
+    density, _ = scored((Head("binary", 2),), predictor, np.zeros((1, 1)), rng)
     np.testing.assert_allclose(density, -np.exp(eta))
 
 
@@ -117,7 +115,7 @@ def test_new_rows_score_as_they_are_predicted(model):
     np.testing.assert_allclose(np.exp(found["draw"]), expected[found.index], atol=0.04)
     real = y[["mg/dl"]].loc[found.index]
     assert found["mg/dl"].mean() == pytest.approx(model.score(X.loc[found.index], real), abs=0.1)
-    assert not tree["constant_data"]["held_out"].any()
+    assert not (tree["constant_data"]["held_out"] & tree["constant_data"]["has_view"].any("view")).any()
 
 
 def test_training_rows_use_held_out_predictions_in_any_order(model, tree):
@@ -126,7 +124,7 @@ def test_training_rows_use_held_out_predictions_in_any_order(model, tree):
     mixed = [pd.concat([old[:60], fresh[:20]])[::-1] for old, fresh in zip((X, y), clinic.new(), strict=True)]
     part = lpd(model.to_datatree(*mixed))
     both = part.index.intersection(lpd(tree).index)
-    assert len(both) == seen(X[:60], y[:60]).count().sum()
+    assert len(both) == y[:60].count().sum()
     np.testing.assert_allclose(part[both], lpd(tree)[both], atol=1e-4)
 
 
@@ -146,12 +144,12 @@ def test_loo_estimates_the_score_on_new_rows(model, tree):
 def test_rows_with_the_same_cells_are_paired_in_order(model):
     rows = model.schema_.rows(clinic.training()[0].dropna())
     twins = copy(model)
-    twins._training_rows = model._training_rows[training_positions(model, rows.take([0, 1]))][[0, 1, 0]]
+    twins._training_rows, twins._training_order = row_hashes(rows.take([0, 1, 0])), np.arange(3)
     assert training_positions(twins, rows.take([1, 0, 2, 0, 0])).tolist() == [1, 0, -1, 2, -1]
 
 
 def test_replicas_are_in_the_user_s_units(tree):
-    y = seen(*clinic.training())
+    y = clinic.training()[1]
     observed, replicas = tree["observed_data"], tree["posterior_predictive"]
     np.testing.assert_allclose(observed["mg_dl"], y["mg/dl"].dropna())
     assert replicas["mg_dl"].mean() == pytest.approx(y["mg/dl"].mean(), abs=2)
@@ -185,12 +183,10 @@ def test_the_data_groups_are_thinned_and_the_posterior_is_not(model, tree, monke
     np.testing.assert_allclose(kept, tree["log_likelihood"]["y"].sel(draw=kept["draw"]), atol=1e-4)
 
 
-def test_an_unknown_site_is_numbered_and_a_huge_one_left_out(model):
-    samples = model.fitted_.assembly.posterior.thinned(2)
-    samples |= {"extra": np.ones((2, 3, 4)), "huge": np.ones((2, 30_000))}
-    tree = with_samples(model, {name: value[None] for name, value in samples.items()}).to_datatree()
-    assert tree["posterior"]["extra"].dims[2:] == ("extra_dim_0", "extra_dim_1")
-    assert tree["posterior"].attrs["left_out"] == "huge"
+def test_a_huge_site_is_left_out(model, monkeypatch):
+    monkeypatch.setattr("pmtl_bayes.analysis.datatree.SITE_NUMBERS", 20)
+    posterior = model.to_datatree()["posterior"]
+    assert "delta_logit_by_target" in posterior.attrs["left_out"] and "delta" in posterior
 
 
 def test_the_preset_reports_identified_quantities_and_the_sampler_s_statistics(sampled_tree):
@@ -211,7 +207,7 @@ def test_compare_takes_trees_of_both_assemblies(model, sampled_tree):
 
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_arviz_plots_draw(tree, sampled_tree):
-    drawn = [plot(tree, var_names=["real_noise"]) for plot in (az.plot_trace, az.plot_rank)]
+    drawn = [az.plot_trace(tree, var_names=["real_noise"]), az.plot_rank(sampled_tree, var_names=["delta"])]
     drawn += [az.plot_ppc_dist(tree, var_names=["mg_dl"]), az.plot_ppc_pava(tree, var_names=["draw_"])]
     drawn += [az.plot_ppc_rootogram(tree, var_names=["_visits^$"]), az.plot_energy(sampled_tree)]
     assert all(plot.viz["figure"].item().axes[0].has_data() for plot in drawn)

@@ -105,7 +105,9 @@ def test_printing_and_diagnosing_import_neither_arviz_nor_matplotlib(tmp_path):
 
 def test_the_printed_summary():
     text, rate = str(clinic.fitted()), clinic.training()[1]["mg/dl"].mean()
-    assert "5 targets from 3 views, fitted on 240 rows by SVI" in text and float(text.split("mean ")[1].split()[0]) == pytest.approx(rate, rel=0.01)
+    assert "5 targets from 3 views, fitted on 240 rows by SVI" in text and float(
+        text.split("mean ")[1].split()[0]
+    ) == pytest.approx(rate, rel=0.01)
     assert all(name in text for name in clinic.VIEWS) and max(map(width, text.splitlines())) <= 100
     assert repr(clinic.fitted()).startswith("PartialMultiTask(")
 

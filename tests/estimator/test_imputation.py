@@ -18,7 +18,9 @@ def test_a_fill_is_the_gaussian_conditional_on_the_cells_and_labels_that_a_row_h
     rng, covariance = np.random.default_rng(0), 0.7 ** np.abs(np.subtract.outer(range(7), range(7)))
     data = pd.DataFrame(rng.multivariate_normal(np.zeros(7), covariance, 3040), columns=[*"abcdef", "y"])
     data = data.mask(rng.random(data.shape) < 0.25)
-    model = PartialMultiTask({"u": [*"abc"], "v": [*"def"]}, preset=preset).fit(data[:3000].drop(columns="y"), data.y[:3000])
+    model = PartialMultiTask({"u": [*"abc"], "v": [*"def"]}, preset=preset).fit(
+        data[:3000].drop(columns="y"), data.y[:3000]
+    )
     new = data[3000:].dropna(subset="y")
     X, known = new.drop(columns="y"), new[["y"]]
     filled, ends = model.impute(X, known), model.impute_interval(X, known=known)
@@ -34,7 +36,9 @@ def test_a_wide_views_gaps_are_filled_from_its_other_cells():
     directions, variances = np.linalg.qr(rng.normal(size=(90, 4))).Q, np.array([30.0, 20, 9, 4])
     covariance = directions * (variances - 0.5) @ directions.T + 0.5 * np.eye(90)
     x = np.where(rng.random((5, 90)) < 0.3, np.nan, rng.multivariate_normal(np.zeros(90), covariance, 5))
-    for row, filled in zip(x, LowRankGaussian(np.zeros(90), directions, variances, 0.5).expect(x), strict=True):
+    for row, filled in zip(
+        x, LowRankGaussian(np.zeros(90), directions, variances, 0.5).expect(x), strict=True
+    ):
         np.testing.assert_allclose(filled[np.isnan(row)], conditional(covariance, row)[0], atol=1e-4)
 
 
@@ -45,7 +49,9 @@ def test_rubins_intervals_cover_a_slope_whose_gaps_depend_on_the_outcome():
         y = x + rng.normal(size=300)
         table = np.column_stack([np.where(2 * y > rng.logistic(size=300), np.nan, x), y])
         gaussian = Gaussian.learn(table, 2)
-        mean, variance, noise = gaussian.spread(table, rng.normal(size=(10, 300, 2)), [gaussian.posterior_draw(rng) for _ in range(10)])
+        mean, variance, noise = gaussian.spread(
+            table, rng.normal(size=(10, 300, 2)), [gaussian.posterior_draw(rng) for _ in range(10)]
+        )
         fits = [stats.linregress(*copy.T) for copy in mean + np.sqrt(variance) * noise]
         pooled = pool([fit.slope for fit in fits], [fit.stderr**2 for fit in fits], df=298).iloc[0]
         covered.append(pooled.lower < 1 < pooled.upper)
@@ -58,14 +64,18 @@ def test_draws_given_the_outcome_keep_a_logistic_slope():
     y = pd.DataFrame({"sick": 1 * (X.lab > rng.logistic(size=3000))})
     gapped = X.assign(lab=X.lab.mask(rng.random(3000) < 0.3 + 0.4 * y.sick))
     model = PartialMultiTask({"intake": ["age"], "lab": ["lab"]}).fit(gapped, y)
-    gap = np.mean([np.diff(copy.lab.groupby(y.sick).mean()) for copy in model.impute_draws(gapped, 5, 0, known=y)])
+    gap = np.mean(
+        [np.diff(copy.lab.groupby(y.sick).mean()) for copy in model.impute_draws(gapped, 5, 0, known=y)]
+    )
     assert gap == pytest.approx(np.diff(X.lab.groupby(y.sick).mean())[0], abs=0.1)
 
 
 def test_pooling_is_rubins_rules():
     pooled = pool([1.0, 2.0, 3.0], [0.5, 0.5, 0.5]).iloc[0]
     total = 0.5 + 4 / 3
-    assert (pooled.estimate, pooled.std_error**2, pooled.df) == pytest.approx((2, total, 2 * (total / (4 / 3)) ** 2))
+    assert (pooled.estimate, pooled.std_error**2, pooled.df) == pytest.approx(
+        (2, total, 2 * (total / (4 / 3)) ** 2)
+    )
     with pytest.raises(InputError, match="two or more"):
         pool([1.0], [0.5])
 
@@ -73,7 +83,11 @@ def test_pooling_is_rubins_rules():
 @pytest.mark.parametrize("reference", [0, 1])
 def test_dummy_columns_are_filled_as_one_category(reference):
     rng = np.random.default_rng(0)
-    X = pd.DataFrame(np.eye(4)[rng.integers(4, size=400)][:, reference:]).add_prefix("ward").assign(age=rng.normal(size=400))
+    X = (
+        pd.DataFrame(np.eye(4)[rng.integers(4, size=400)][:, reference:])
+        .add_prefix("ward")
+        .assign(age=rng.normal(size=400))
+    )
     X.iloc[:150, :-1] = X.iloc[150:160, 1] = np.nan
     model = PartialMultiTask({"ward": ["ward*"], "person": ["age"]}).fit(X, rng.normal(size=400))
     drawn = model.impute_draws(X, 1, 0)[0].filter(like="ward")

@@ -20,7 +20,9 @@ def truth(X):
 
 def cohort(n, seed=0):
     rng = np.random.default_rng(seed)
-    X = pd.DataFrame(rng.normal(size=(n, 3)), columns=["age", "hdl", "noise"]).assign(sex=rng.choice(["f", "m"], n))
+    X = pd.DataFrame(rng.normal(size=(n, 3)), columns=["age", "hdl", "noise"]).assign(
+        sex=rng.choice(["f", "m"], n)
+    )
     return X, pd.DataFrame({"sick": 1 * (rng.random(n) < truth(X))})
 
 
@@ -45,13 +47,17 @@ def test_explanations_are_shapley_values(fitted):
     X = cohort(4, 1)[0].assign(hdl=[1, np.nan, -1, 0])
 
     def worth(views):
-        return fitted.predict_proba(X[[c for v in views for c in VIEWS[v]]] if views else X.map(lambda _: None))["sick", 1]
+        return fitted.predict_proba(
+            X[[c for v in views for c in VIEWS[v]]] if views else X.map(lambda _: None)
+        )["sick", 1]
 
     exact = pd.DataFrame(0.0, X.index, list(VIEWS))
     for order in permutations(VIEWS):
         for k, view in enumerate(order):
             exact[view] += (worth(order[: k + 1]) - worth(order[:k])) / 6
-    pd.testing.assert_frame_equal(fitted.explain(X, "sick", "view"), exact.assign(base=worth(())), atol=1e-9, check_column_type=False)
+    pd.testing.assert_frame_equal(
+        fitted.explain(X, "sick", "view"), exact.assign(base=worth(())), atol=1e-9, check_column_type=False
+    )
     by_column = fitted.explain(X, "sick")
     np.testing.assert_allclose(by_column.sum(axis=1), worth(VIEWS))
     assert by_column.hdl[1] == 0
@@ -69,7 +75,11 @@ def test_validation_scores_held_out_predictions(fitted):
     who, weights = np.arange(400) // 2, np.random.default_rng(0).uniform(1, 3, 400)
     result = validate(fitted, X, y, 3, groups=who, sample_weight=weights)
     scores, risk = result.scores.loc["sick"], result.predictions.sick_p_1
-    for name, score in {"auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score, "brier": metrics.brier_score_loss}.items():
+    for name, score in {
+        "auc": metrics.roc_auc_score,
+        "average_precision": metrics.average_precision_score,
+        "brier": metrics.brier_score_loss,
+    }.items():
         assert scores.at[name, "estimate"] == pytest.approx(score(y.sick, risk, sample_weight=weights))
     assert (scores.lower < scores.estimate).all() and (scores.estimate < scores.upper).all()
     assert scores.at["calibration_slope", "lower"] < 1 < scores.at["calibration_slope", "upper"]

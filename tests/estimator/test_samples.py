@@ -47,16 +47,22 @@ def test_groups_stay_out_of_their_own_predictions_past_the_sample(size, monkeypa
 def test_a_weighted_case_control_sample_predicts_the_population(preset):
     X, y = population(30_000, -3.5)
     weights = pd.Series(np.where(y, 1.0, 25.0))[(y == 1) | (X.index % 25 == 0)]
-    model = PartialMultiTask(VIEWS, preset=preset).fit(X.loc[weights.index], y[weights.index], sample_weight=weights)
+    model = PartialMultiTask(VIEWS, preset=preset).fit(
+        X.loc[weights.index], y[weights.index], sample_weight=weights
+    )
     assert risk(model, X[:5000]).mean() == pytest.approx(y.mean(), abs=0.01)
-    assert model.score(X.loc[weights.index], y[weights.index], weights) == pytest.approx(model.score(X, y), abs=0.01)
+    assert model.score(X.loc[weights.index], y[weights.index], weights) == pytest.approx(
+        model.score(X, y), abs=0.01
+    )
 
 
 def test_weights_are_relative_and_zero_leaves_a_row_out():
     X, y = population(400, 0)
     weights = np.random.default_rng(0).lognormal(0, 1.2, 400) * (X.index % 4 > 0)
     model = PartialMultiTask(VIEWS).fit(X, y, sample_weight=weights)
-    scaled = PartialMultiTask(VIEWS).fit(X[weights > 0], y[weights > 0], sample_weight=1000 * weights[weights > 0])
+    scaled = PartialMultiTask(VIEWS).fit(
+        X[weights > 0], y[weights > 0], sample_weight=1000 * weights[weights > 0]
+    )
     np.testing.assert_allclose(risk(model, X), risk(scaled, X), atol=1e-4)
     even = PartialMultiTask(VIEWS).fit(X[weights > 0], y[weights > 0])
     widths = [np.diff(fit.predict_proba_interval(X)["sick"][1]).mean() for fit in (even, model)]
@@ -76,10 +82,18 @@ def test_sites_get_intercepts_that_a_missing_view_is_not_mistaken_for(preset):
     new = population(500, 0, 1)[0]
     for name, effect in ("a", 1.5), ("d", -1):
         for rows in (new, new.assign(x2=np.nan, x3=np.nan)):
-            assert risk(model, rows.assign(hospital=name)).mean() == pytest.approx(expit(new.x0 + effect).mean(), abs=0.06)
+            assert risk(model, rows.assign(hospital=name)).mean() == pytest.approx(
+                expit(new.x0 + effect).mean(), abs=0.06
+            )
     unseen = risk(model, new.assign(hospital="new"))
-    assert unseen.mean() == pytest.approx(0.5, abs=0.08) and unseen.std() < risk(model, new.assign(hospital="c")).std()
-    widths = [np.diff(model.predict_proba_interval(new.assign(hospital=name))["sick"][1]).mean() for name in ("c", "new")]
+    assert (
+        unseen.mean() == pytest.approx(0.5, abs=0.08)
+        and unseen.std() < risk(model, new.assign(hospital="c")).std()
+    )
+    widths = [
+        np.diff(model.predict_proba_interval(new.assign(hospital=name))["sick"][1]).mean()
+        for name in ("c", "new")
+    ]
     assert 1.5 * widths[0] < widths[1]
 
 
@@ -88,6 +102,9 @@ def test_recalibration_mends_a_shift_and_otherwise_does_no_harm(tmp_path):
     model = PartialMultiTask.load(tmp_path / "model.pmtl")
     for intercept, least in (-1, -0.01), (1, 0.25):
         new = population(3000, intercept, 99)
-        gains = [model.recalibrate(*population(50, intercept, seed)).score(*new) - model.score(*new) for seed in range(1, 9)]
+        gains = [
+            model.recalibrate(*population(50, intercept, seed)).score(*new) - model.score(*new)
+            for seed in range(1, 9)
+        ]
         assert np.mean(gains) > least
     assert model.fitted_.shift is None

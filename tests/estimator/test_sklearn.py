@@ -57,14 +57,19 @@ def test_estimator_checks(estimator, check):
 def test_scorers_pair_each_probability_with_its_class(order):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"a": rng.normal(size=200)})
-    y = pd.Series(np.array(order)[np.digitize(3 * X.a + rng.logistic(size=200), [-1, 2][: len(order) - 1])], name="y")
+    y = pd.Series(
+        np.array(order)[np.digitize(3 * X.a + rng.logistic(size=200), [-1, 2][: len(order) - 1])], name="y"
+    )
     model = PartialMultiTask(targets={"y": order}).fit(X, y)
     by_name = model.predict_proba(X)["y"][sorted(order)].to_numpy()
     assert model.classes_.tolist() == sorted(order)
     assert sklearn.metrics.get_scorer("neg_log_loss")(model, X, y) == pytest.approx(-log_loss(y, by_name))
     if len(order) == 2:
         assert sklearn.metrics.get_scorer("roc_auc")(model, X, y) == roc_auc_score(y, by_name[:, 1]) > 0.8
-        assert roc_auc_score(y, cross_val_predict(PartialMultiTask(), X, y, cv=2, method="predict_proba")[:, 1]) > 0.8
+        assert (
+            roc_auc_score(y, cross_val_predict(PartialMultiTask(), X, y, cv=2, method="predict_proba")[:, 1])
+            > 0.8
+        )
 
 
 def test_routing_passes_groups_and_requested_weights_to_fit(clinic, monkeypatch):

@@ -99,9 +99,7 @@ def test_every_label_is_used_exactly_once(clinic, table, tmp_path, monkeypatch, 
 
 def test_the_further_rows_reach_the_experts(streamed, clinic, path, answers, monkeypatch):
     accumulate = ridge.accumulate
-    monkeypatch.setattr(
-        ridge, "accumulate", lambda rows: accumulate((key, 0 * sums) for key, sums in rows)
-    )
+    monkeypatch.setattr(ridge, "accumulate", lambda rows: accumulate((key, 0 * sums) for key, sums in rows))
     core_alone = clinic.make().fit_parquet(path)
     X, y = clinic.patients(3000, seed=9)
     assert streamed.score(X, y) > core_alone.score(X, y)

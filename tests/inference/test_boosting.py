@@ -15,7 +15,17 @@ def truth(x):
 
 def boosted(x, y, rival):
     fold = np.arange(len(x)) % 4
-    return boost(x, y, np.zeros(2, "float32"), rival, LOGISTIC, fold, np.ones(len(x)), Growth(), np.random.default_rng(0))
+    return boost(
+        x,
+        y,
+        np.zeros(2, "float32"),
+        rival,
+        LOGISTIC,
+        fold,
+        np.ones(len(x)),
+        Growth(),
+        np.random.default_rng(0),
+    )
 
 
 def simulate(n=2000):

@@ -15,7 +15,9 @@ def random_chain(sizes, rng, rows=3):
     steps = [Step(rng.dirichlet(np.full(len(s), 4), rows), s, np.ones((rows, len(s)))) for s in scores]
     widths = np.cumsum([0, *(s.shape[1] for s in scores)])
     weights = [
-        np.vstack([rng.normal(0, 1.2 / np.sqrt(d + 1), (d, s.shape[1])), np.zeros((1 + s.shape[1] + d, s.shape[1]))])
+        np.vstack(
+            [rng.normal(0, 1.2 / np.sqrt(d + 1), (d, s.shape[1])), np.zeros((1 + s.shape[1] + d, s.shape[1]))]
+        )
         for d, s in zip(widths, scores, strict=False)
     ]
     return Chain(tuple(range(len(sizes))), tuple(weights), (np.zeros((2, 0), int),) * len(sizes)), steps
@@ -34,17 +36,24 @@ def enumerated(model, steps, row):
     return states, p
 
 
-@pytest.mark.parametrize(("sizes", "tolerance"), [((2, 3, 2, 4), 2e-3), ((2,) * 11, 0.07)], ids=["exact", "thinned"])
+@pytest.mark.parametrize(
+    ("sizes", "tolerance"), [((2, 3, 2, 4), 2e-3), ((2,) * 11, 0.07)], ids=["exact", "thinned"]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_conditionals_are_those_of_the_whole_table(sizes, tolerance, seed, monkeypatch):
     monkeypatch.setattr(chain, "SLACK", 0.0)
     rng = np.random.default_rng(seed)
     model, steps = random_chain(sizes, rng)
     known = {t: rng.integers(sizes[t]) for t in rng.choice(len(sizes), seed, replace=False)}
-    given = [s._replace(evidence=s.evidence * np.eye(sizes[t])[known[t]]) if t in known else s for t, s in enumerate(steps)]
+    given = [
+        s._replace(evidence=s.evidence * np.eye(sizes[t])[known[t]]) if t in known else s
+        for t, s in enumerate(steps)
+    ]
     masses = model.filter(given).masses
     for row in range(3):
         states, p = enumerated(model, steps, row)
         p = p * np.prod([np.ones(len(p)), *(states[:, t] == label for t, label in known.items())], 0)
         for t, size in enumerate(sizes):
-            np.testing.assert_allclose(masses[t][row], np.bincount(states[:, t], p, size) / p.sum(), atol=tolerance)
+            np.testing.assert_allclose(
+                masses[t][row], np.bincount(states[:, t], p, size) / p.sum(), atol=tolerance
+            )

@@ -54,7 +54,9 @@ def test_a_capped_count_sums_to_one_and_its_interval_is_short():
 def test_the_quantiles_of_counts_are_scipys(draws):
     rng = np.random.default_rng(0)
     member, levels = stats.nbinom(rng.lognormal(0, 1, 50), rng.uniform(0.01, 1, 50)), rng.random((draws, 50))
-    np.testing.assert_array_equal(NegativeBinomial(member.mean(), member.args[0], None).quantile(levels), member.ppf(levels))
+    np.testing.assert_array_equal(
+        NegativeBinomial(member.mean(), member.args[0], None).quantile(levels), member.ppf(levels)
+    )
 
 
 @pytest.mark.parametrize("correlation", [0, 0.5, 1])

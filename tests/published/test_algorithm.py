@@ -9,9 +9,9 @@ from scipy.special import expit, softmax
 from pmtl_bayes.arrays import Head, Rows
 from pmtl_bayes.assembly import Settings
 from pmtl_bayes.models.dictionary import NEIGHBOURS
-from pmtl_bayes.published import Published
 from pmtl_bayes.published.bgd import hedge
 from pmtl_bayes.published.fit import by_bgd, by_map
+from pmtl_bayes.published.fitted import Published
 from pmtl_bayes.published.problem import Problem
 
 SETTINGS = Settings(latent_size=2, lambda1=0.3, lambda2=0.1)
@@ -46,7 +46,7 @@ def test_bgd_and_map_reach_the_same_objective_and_predictions():
     assert reached == pytest.approx(least, rel=0.01)
     assert abs(reached - least) < 0.02 * (first - least)
     assert (np.diff(descent.stats["objective"]) < 1e-2).all()
-    a, b = (expit(Published.of(problem, p, labels).predictor(rows, None).eta) for p in (mode, descent))
+    a, b = (expit(Published.of(problem, p).predictor(rows, None).eta) for p in (mode, descent))
     assert np.abs(a - b).mean() < 0.01
     assert np.abs(a - b).max() < 0.05
 

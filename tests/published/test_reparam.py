@@ -53,7 +53,9 @@ def test_unbending_is_a_change_of_variables(views, variant):
 
 def test_stretching_the_latent_space_leaves_the_products_as_they_were():
     plain, batch, origin = model(2, "gpmt-i")
-    following = Following(Framed(origin, np.ones_like(origin), batch), np.ones(6), np.ones(2), np.zeros((2, 1)))
+    following = Following(
+        Framed(origin, np.ones_like(origin), batch), np.ones(6), np.ones(2), np.zeros((2, 1))
+    )
     step = plain.flatten({"backward_free": [[0.6, 0.5], [0, -0.2]] @ batch.anchor.T})
     before, after = plain.unflatten(origin), plain.unflatten(np.asarray(sites_at(plain, following)[1](step)))
     assert np.abs(after["forward"] - before["forward"]).max() > 0.1

@@ -84,7 +84,7 @@ def test_the_true_mapping_is_recovered_with_intervals(digits, coupled):
 
 def test_sets_labelled_together_are_counted_and_not_coupled(digits):
     model = PartialMultiTask(VIEWS).fit(digits[2], digits[3][["a", "b"]])
-    assert weight(model) is None and model.fitted_.assembly.experts.borrower is None
+    assert weight(model) is None and model.fitted_.assembly.experts.sharing is None
     truth = pd.crosstab(digits[3]["a"], digits[3]["b"], normalize="index")
     np.testing.assert_allclose(model.correspondence("a", "b"), truth, atol=0.01)
 
@@ -116,12 +116,16 @@ def test_cccp_never_lowers_the_log_joint_and_agrees_with_map(digits, monkeypatch
     def watched(density, batches, start, **options):
         """The true objective, before and after each block."""
         found = search(density, batches, start, **options)
-        first.setdefault("batches", batches)
         for flat in (start, found[0]):
-            path.append(negative_log_joint(density, flat, refresher(density)(flat, first["batches"]))[0])
+            path.append(negative_log_joint(density, flat, first["refresh"](flat, first["batches"]))[0])
         return found
 
+    def started(density, batches, baseline, refresh, *rest, **options):
+        first.update(batches=batches, refresh=refresh)
+        return cccp.fit_cccp(density, batches, baseline, refresh, *rest, **options)
+
     monkeypatch.setattr(cccp, "find_mode", watched)
+    monkeypatch.setattr("pmtl_bayes.stacked.fit.fit_cccp", started)
     turns, joint = (fit(digits, inference=engine, mi_weight=0.05) for engine in ("cccp", "map"))
     assert len(path) >= 12 and (np.diff(path) < 1e-3).all() and path[-1] < path[0] - 1
     assert path[-1] == pytest.approx(joint.fitted_.assembly.posterior.stats["objective"][-1], rel=0.01)

@@ -9,11 +9,13 @@ from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.assembly import Training
 from pmtl_bayes.inference.conjugate import mean_shift
 from pmtl_bayes.inference.laplace import fit_mode
+from pmtl_bayes.inference.sampling import design_effect
 from pmtl_bayes.models.bases import KNOTS, Hinges
 from pmtl_bayes.models.families import owners
 from pmtl_bayes.models.mutual_information import Pairs
 from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.experts.base import Inputs, Scores, Stage
+from pmtl_bayes.stacked.experts.ridge import PROBES
 from pmtl_bayes.stacked.experts.screening import widths
 from pmtl_bayes.stacked.experts.trees import Trees
 from pmtl_bayes.stacked.outputs import Scale
@@ -39,6 +41,9 @@ def affordable_hinges(cells: Array, labelled: int) -> Hinges:
 class Additive(Record, tag="additive"):
     hinges: Hinges
     weights: Array  # (p, C)
+    probes: Array | None = (
+        None  # (p, PROBES, C): posterior draws of the weights about those, for a noise of 1
+    )
 
     name, linked = "additive", True
 
@@ -64,17 +69,21 @@ class Additive(Record, tag="additive"):
         block = np.concatenate([np.arange(width), width + bends, width + len(bent) + np.arange(flags)])
         kind = np.unique(np.repeat([0, 1, 2], [width, len(bent), flags]), return_inverse=True)[1]
         weights = np.zeros((phis[0].shape[1], y.shape[1]), "float32")
-        scores = [np.zeros_like(y) for _ in phis]
+        scores, rough = [np.zeros_like(y) for _ in phis], stage.scores[0].views.sum(0)
+
+        probes = stage.training.rng.spawn(1)[0].standard_normal((len(weights), PROBES, y.shape[1]), "float32")
 
         def fit_output(c: int) -> None:
             known = ~np.isnan(y[:, c])
             labels, groups = y[known, c], None if targets.groups is None else targets.groups[known]
             if len(labels) < 20 or not targets.learned[c]:
+                probes[..., c] = 0
                 return
-            mode = fit_mode(phis[0][known], labels, scale.logistic[c], block, kind, mass[known])
-            weights[:, c] = mode.weights
-            weights[-1, c] -= scale.log_odds[c]
             centred = labels - np.average(labels, weights=mass[known])
+            alike = design_effect(centred * rough[known, c], groups)
+            mode = fit_mode(phis[0][known], labels, scale.logistic[c], block, kind, mass[known] / alike)
+            weights[:, c], probes[..., c] = mode.weights, mode.root @ probes[..., c]
+            weights[-1, c] -= scale.log_odds[c]
             shift = mean_shift(centred[:, None], groups, mass[known].sum(), mass[known, None])[:, 0]
             shift /= np.average(centred**2, weights=mass[known]) if scale.logistic[c] else 1
             for score, phi in zip(scores, phis, strict=True):
@@ -84,12 +93,21 @@ class Additive(Record, tag="additive"):
                 )
 
         each(fit_output, range(y.shape[1]))
-        expert = cls(hinges, weights)
+        expert = cls(hinges, weights, probes)
         stage.relevance = expert.relevance(first)
         return expert, [copy.plus(expert, score) for copy, score in zip(stage.scores, scores, strict=True)]
 
     def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
         return scores.plus(self, features(self.hinges, inputs) @ self.weights)
+
+    def weight_noise(self, inputs: Inputs, scale: Scale) -> Array:
+        """See `Assembly.weight_noise`. A target's outputs count alike."""
+        assert self.probes is not None
+        phi, owner = features(self.hinges, inputs), owners(scale.heads)
+        chance, noise = scale.mean + scale.unlinked(phi @ self.weights), np.tensordot(phi, self.probes, 1)
+        information = np.where(scale.logistic, (chance * (1 - chance) + scale.mean * (1 - scale.mean)) / 2, 1)
+        by_target = (owner[:, None] == np.arange(len(scale.heads))) / np.sqrt(np.bincount(owner))
+        return noise.transpose(1, 0, 2) * np.sqrt(information) @ by_target
 
     def relevance(self, inputs: Inputs) -> Array:
         """Each column's share of the variance that it explains, averaged over the outputs; the mean is 1."""

@@ -50,7 +50,7 @@ def from_further_rows(stage: Stage, sample: Array) -> Forest | None:
 
     Not with groups, which may have rows on both sides, nor over several processes, which must agree.
     """
-    training, targets, rng = stage.training, stage.targets, stage.training.rng
+    training, targets, (rng,) = stage.training, stage.targets, stage.training.rng.spawn(1)
     if training.further is None or training.groups is not None or local_share(2) != slice(0, 2):
         return None
     most = min(FURTHER_ROWS, FURTHER_CELLS // (sample.shape[1] + 4 * len(targets.owner)))
@@ -65,7 +65,7 @@ def from_further_rows(stage: Stage, sample: Array) -> Forest | None:
         return table(inputs._replace(absence=sign * inputs.absence)), seen.linked, seen.mass
 
     batches = map(read, track(training.further, "rows", training.settings.progress))
-    return boost_once(sample, batches, targets.scale.log_odds, targets.scale.logistic, FURTHER, rng)
+    return boost_once(sample, batches, targets.scale.logistic, FURTHER, rng)
 
 
 @dataclass(frozen=True)
