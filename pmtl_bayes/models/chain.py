@@ -5,7 +5,8 @@
 Every target is cut into classes, and s_t(c) are a class's scores. A few products of two earlier
 scores join the sum, for rules such as "only if both". The offsets a are solved for, row by row,
 so that each step has the margin that was predicted for it. So W carries only how targets go together, and
-joining them changes no prediction.
+joining them changes no prediction. No one order of the targets suits every rule, so chains of two orders are
+mixed.
 
 Sums over unknown labels are taken by a discrete particle filter (Fearnhead and Clifford, 2003). It is exact
 for as long as the combinations of classes number no more than its particles.
@@ -16,14 +17,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from pmtl_bayes.arrays import Array, Record
 
-PARTICLES = 64
-TOLERANCE, NEWTON_STEPS, LONGEST = 1e-4, 30, 3.0  # for the offsets
-SLACK = (
-    0.03  # the probability by which a margin gives way, for each unit that its offset leaves the fitted one
-)
+PARTICLES, BLIND = 64, 24  # of a filter that meets evidence, and of the one before it that finds the offsets
+TOLERANCE, NEWTON_STEPS, LONGEST = 5e-4, 30, 3.0  # for the offsets
+SLACK = 0.05  # the probability by which a margin gives way, for each unit that its offset leaves the fitted one
 
 
 class Step(NamedTuple):
@@ -38,6 +38,7 @@ class Filtered(NamedTuple):
     masses: list[Array]  # each target's classes, given the evidence
     classes: Array  # (n, particles, targets)
     weights: Array  # (n, particles), which sum to 1
+    log_evidence: Array  # (n,)
 
 
 def context(step: Step, means: Array) -> Array:
@@ -124,7 +125,7 @@ class Chain(Record, tag="chain"):
         """Condition on the evidence. Without `rng`, the answer is the same each time."""
         if any((step.evidence < 1).any() for step in steps):
             blind = [step._replace(evidence=np.ones_like(step.evidence)) for step in steps]
-            return self._forward(steps, self._forward(blind, None, PARTICLES, None)[1], particles, rng)[0]
+            return self._forward(steps, self._forward(blind, None, BLIND, None)[1], particles, rng)[0]
         return self._forward(steps, None, particles, rng)[0]
 
     def _forward(
@@ -136,7 +137,7 @@ class Chain(Record, tag="chain"):
     ) -> tuple[Filtered, list[Array]]:
         n, solved, seen, kept, thinned = len(steps[0].masses), [], [], [], []
         rows, weights, classes = np.arange(n)[:, None], np.ones((n, 1)), np.zeros((n, 1, 0), np.int16)
-        scores, means = np.zeros((n, 1, 0), "float32"), np.zeros((n, 0))
+        scores, means, log_evidence = np.zeros((n, 1, 0), "float32"), np.zeros((n, 0)), np.zeros(n)
         for t, (step, fitted, products) in enumerate(zip(steps, self.weights, self.products, strict=True)):
             drive, level = np.vsplit(fitted, [means.shape[1] + products.shape[1]])
             logits = (
@@ -151,7 +152,8 @@ class Chain(Record, tag="chain"):
                 * (weights[..., None] / (kernel @ np.ones((kernel.shape[2], 1))))
                 * step.evidence[:, None]
             )
-            joint /= joint.sum((1, 2), keepdims=True)
+            joint /= (total := joint.sum((1, 2), keepdims=True))
+            log_evidence += np.log(total.ravel())
             chosen, weights, least = resample(
                 joint.reshape(n, -1), particles, rng or np.random.default_rng(t), rng is None
             )
@@ -175,7 +177,23 @@ class Chain(Record, tag="chain"):
                 / (after + coarseness)
             )
             masses.append(smoothed / smoothed.sum(1, keepdims=True))
-        return Filtered(masses, classes, weights), solved
+        return Filtered(masses, classes, weights, log_evidence), solved
+
+
+def mixture(
+    chains: Sequence[Chain], steps: Sequence[Step], particles: int, rng: np.random.Generator | None = None
+) -> Filtered:
+    """Filter an even mixture of chains, which take the first one's targets in different orders."""
+    orders = [[chains[0].targets.index(t) for t in chain.targets] for chain in chains]
+    parts = [c.filter([steps[i] for i in order], particles, rng) for c, order in zip(chains, orders, strict=True)]
+    evidence, back = np.array([part.log_evidence for part in parts]), np.argsort(orders)
+    each = list(zip(softmax(evidence, 0)[..., None], parts, back, strict=True))
+    return Filtered(
+        [sum(share * part.masses[order[t]] for share, part, order in each) for t in range(len(steps))],
+        np.concatenate([part.classes[..., order] for _, part, order in each], 1),
+        np.hstack([share * part.weights for share, part, _ in each]),
+        logsumexp(evidence, 0, 1 / len(chains)),
+    )
 
 
 def _tally(classes: Array, weights: Array, count: int) -> Array:

@@ -8,11 +8,12 @@ from scipy.linalg import lapack
 
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.data.privacy import FEWEST_PEOPLE
-from pmtl_bayes.models.chain import PARTICLES, Chain, Step, context, inputs
+from pmtl_bayes.models.chain import PARTICLES, Chain, Step, context, inputs, mixture
 from pmtl_bayes.prediction.margins import Margin
 from pmtl_bayes.runtime.parallel import each
 
 CHAIN_TARGETS, CHAIN_SCORES = 32, 256  # the most in one chain; a longer one would outrun its particles
+MIXED = 64  # the most targets for which a second order is worth its time
 CORRELATED = 100  # the most targets whose residual correlations are kept
 ITERATIONS, TIE = 10, 1.0  # of Newton's method; and how many weights the shared prior scale counts for
 CROSSED, STRONG = 7, 0.12  # the most earlier scores whose products a step reads, and their least weight
@@ -147,9 +148,9 @@ def _clusters(strength: Array, sizes: Array) -> list[list[int]]:
 
 @dataclass(frozen=True)
 class Dependence(Record, tag="dependence"):
-    """Targets of different chains, or of none, are independent given the row."""
+    """Targets of different clusters, or of none, are independent given the row."""
 
-    chains: tuple[Chain, ...]
+    chains: tuple[tuple[Chain, ...], ...]  # for each cluster of targets, the chains that are mixed
     correlated: Array  # the targets that `correlations` has
     correlations: Array  # between their residuals; NaN where too few rows have both labels
 
@@ -174,9 +175,14 @@ class Dependence(Record, tag="dependence"):
             4.5 * freedom
         )  # Wilson and Hilferty
         enough = together[pairs] >= FEWEST_PEOPLE
-        clusters = _clusters(enough * (surprise - np.sqrt(2 + 2 * np.log(len(sizes)))), sizes)
+        clusters = _clusters(enough * (surprise - np.sqrt(3 * np.log1p(len(sizes) / CHAIN_TARGETS))), sizes)
         ordered = [sorted(cluster, key=lambda t: -known[:, t].mean().round(1)) for cluster in clusters]
-        chains = each(lambda targets: fit_chain(targets, _steps(margins, labels, targets), mass), ordered)
+
+        def fit(targets: list[int]) -> tuple[Chain, ...]:
+            orders = [targets, targets[::-1]][: 1 + (len(targets) > 2 and len(sizes) <= MIXED)]
+            return tuple(fit_chain(order, _steps(margins, labels, order), mass) for order in orders)
+
+        chains = each(fit, ordered)
         np.fill_diagonal(surprise, 0)
         kept = np.sort(np.argsort(-surprise.max(1), kind="stable")[:CORRELATED])
         return cls(tuple(chains), kept, np.where(enough, correlations[pairs], np.nan)[np.ix_(kept, kept)])
@@ -191,13 +197,14 @@ class Dependence(Record, tag="dependence"):
         """Each target's distribution, given the (n, T) known labels."""
         steps = _steps(margins, known, range(len(margins)))
         masses = [_normalised((step.masses + 1e-20) * step.evidence) for step in steps]
-        for chain in self.chains:
-            informative = np.array([(steps[t].evidence < 1).any(1) for t in chain.targets]).any(0)
-            undecided = np.array([(steps[t].evidence > 0).sum(1) > 1 for t in chain.targets]).any(0)
+        for chains in self.chains:
+            targets = chains[0].targets
+            informative = np.array([(steps[t].evidence < 1).any(1) for t in targets]).any(0)
+            undecided = np.array([(steps[t].evidence > 0).sum(1) > 1 for t in targets]).any(0)
             for rows, part in self._batches(
-                [steps[t] for t in chain.targets], np.flatnonzero(informative & undecided), PARTICLES
+                [steps[t] for t in targets], np.flatnonzero(informative & undecided), PARTICLES
             ):
-                for t, conditional in zip(chain.targets, chain.filter(part).masses, strict=True):
+                for t, conditional in zip(targets, mixture(chains, part, PARTICLES).masses, strict=True):
                     masses[t][rows] = conditional
         return [margin.given(*parts) for margin, *parts in zip(margins, masses, known.T, strict=True)]
 
@@ -205,17 +212,18 @@ class Dependence(Record, tag="dependence"):
         """(draws, n, T) joint draws, given the known labels."""
         n, particles = len(known), max(draws, PARTICLES)
         classes: dict[int, Array] = {}
-        for chain in self.chains:
-            drawn = np.empty((len(chain.targets), draws, n), np.int16)
-            for rows, part in self._batches(_steps(margins, known, chain.targets), np.arange(n), particles):
-                _, states, weights = chain.filter(part, particles, rng)
+        for chains in self.chains:
+            targets = chains[0].targets
+            drawn = np.empty((len(targets), draws, n), np.int16)
+            for rows, part in self._batches(_steps(margins, known, targets), np.arange(n), particles):
+                _, states, weights, _ = mixture(chains, part, particles, rng)
                 place = np.arange(len(rows))[:, None]
                 levels = rng.permuted((np.arange(draws) + rng.random((len(rows), draws))) / draws, axis=1)
                 picks = (weights.cumsum(1) + place).ravel().searchsorted(levels + place) - weights.shape[
                     1
                 ] * place
                 drawn[..., rows] = states[place, picks.clip(0, weights.shape[1] - 1)].T
-            classes |= dict(zip(chain.targets, drawn, strict=True))
+            classes |= dict(zip(targets, drawn, strict=True))
         values = rng.random((draws, n, len(margins)))
         for t, margin in enumerate(
             INDEPENDENT.given(margins, known) if (~np.isnan(known)).any() else margins
