@@ -165,8 +165,10 @@ class Exact:
         groups = None if self.groups is None else self.groups[rows]
         gains = self.gains(self.candidates)
         shares = leverage_shares(design, design, gains) if groups is None else None
-        for i, ridge in enumerate(self.candidates):
-            residuals = centred - design[:, :-1] @ self.rotated_weights(ridge)
+        weights = self.moments[:, None] * gains[:-1, :, None]
+        predicted = design[:, :-1] @ weights.reshape(len(weights), len(RIDGES) * centred.shape[1])
+        for i, part in enumerate(np.hsplit(predicted, len(RIDGES))):
+            residuals = centred - part
             if shares is None:
                 residuals += unlearned(design, design, gains[:, i], residuals, groups)
             else:

@@ -20,7 +20,7 @@ from pmtl_bayes.stacked.experts.screening import widths
 from pmtl_bayes.stacked.experts.trees import Trees
 from pmtl_bayes.stacked.outputs import Scale
 
-LABELS = 1.5  # the fewest for each column and output
+LABELS = 0.5  # the fewest for each column and output
 WORK = 4e10  # rows times outputs times the square of the number of features
 
 
@@ -49,7 +49,7 @@ class Additive(Record, tag="additive"):
 
     @classmethod
     def suits(cls, training: Training, pairs: Pairs) -> bool:
-        """It needs a few labels for each column, or the choice of columns would flatter its held-out scores."""
+        """It needs enough labels for its columns, or the choice of columns would flatter its held-out scores."""
         if not Trees.suits(training, pairs):
             return False
         width, owner = int(np.sum(widths(training))), owners(training.heads)

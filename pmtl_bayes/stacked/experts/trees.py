@@ -23,6 +23,7 @@ from pmtl_bayes.stacked.masking import hidden_views
 from pmtl_bayes.stacked.outputs import Scale
 
 FOLDS, MOST_OUTPUTS, FEWEST_ROWS = 4, 32, 60
+SHALLOW = Growth(rate=0.15, prior=8.0)
 DEEP = Growth(depth=6, sample=2000, prior=6.0)
 FURTHER = Growth(depth=7, sample=8000, prior=30.0)
 AHEAD, CLEAR = 0.1, 20  # the least lead that calls for deep trees: a share of what trees explain, and nats
@@ -112,7 +113,7 @@ class Trees(Record, tag="trees"):
         def loss(scores: Array) -> Array:
             return targets.mass @ filled(link_loss(scores + scale.log_odds, y, scale.logistic)).astype(float)
 
-        forest, held_out = grown([], Growth())
+        forest, held_out = grown([], SHALLOW)
         lead, explained = (loss(scores) - loss(held_out[0]) for scores in (rivals[0], 0 * y))
         ahead = (
             (lead > np.maximum(AHEAD * explained, CLEAR)).any() and first is None and stage.scores[0].linked
