@@ -34,7 +34,15 @@ from pmtl_bayes.models.gpmt import gpmt
 from pmtl_bayes.published.problem import Problem, joined
 
 ROWS = 1000
-SCALES = ("delta", "graph_noise", "head_scale", "real_noise", "count_dispersion", "log_slope", "log_doubt")
+SCALES = (
+    "delta",
+    "graph_noise",
+    "head_scale",
+    "real_noise",
+    "count_dispersion",
+    "log_slope",
+    "log_missing_variance",
+)
 
 
 @cache

@@ -144,6 +144,9 @@ class Assembly(Protocol):
     def embed(self, rows: Rows) -> Array:
         """The latent embedding, (n, z)."""
 
+    def loadings(self) -> list[Array]:
+        """For each view, (z, encoded columns)."""
+
     def identified(self) -> Identified:
         """The posterior's draws of what the data identify, δ first."""
 

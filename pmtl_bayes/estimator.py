@@ -170,11 +170,14 @@ class PartialMultiTask(
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
-    def fit(self, X: Features, y: Labels, groups: Column = None, sample_weight: Column = None) -> Self:
+    def fit(
+        self, X: Features, y: Labels | None = None, groups: Column = None, sample_weight: Column = None
+    ) -> Self:
         """Fit on rows with any gaps.
 
         `groups` keeps one person's rows together in every hold-out. `sample_weight` says how many people
         each row stands for, relative to the others. Either may be the name of a column of `X`.
+        Without `y`, a preset learns the factors of the views alone.
         """
         self._fit(X, y, groups, sample_weight, None)
         self._warn_if_untrusted()

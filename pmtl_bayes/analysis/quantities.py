@@ -86,7 +86,7 @@ def in_user_units(model: State, quantities: Identified) -> Identified:
     """From the models' scale, where real targets and numeric columns are standardised."""
     schema, owner = model.schema_, owners(model.fitted_.heads)
     draws = {name: value for name, (value, _) in quantities.items()}
-    centre, scale = np.array([(target.centre, target.scale) for target in schema.targets]).T
+    centre, scale = np.array([(target.centre, target.scale) for target in schema.targets]).reshape(-1, 2).T
     if "real_noise" in draws:
         draws["real_noise"] = draws["real_noise"] * scale[[head.kind == "real" for head in schema.heads]]
     draws |= {
@@ -98,7 +98,7 @@ def in_user_units(model: State, quantities: Identified) -> Identified:
         draws["coefficients"] = draws["coefficients"] * np.float32(per_unit[:, None] * scale[owner])
         draws["intercept"] = draws["intercept"] + centre[owner] - origin @ draws["coefficients"]
         draws["loadings"] = draws["loadings"] * np.float32(unit)
-    return {name: (draws[name], axes) for name, (_, axes) in quantities.items()}
+    return {name: (draws[name], axes) for name, (_, axes) in quantities.items() if draws[name].size}
 
 
 def coordinates(model: State) -> dict[str, Sequence[str]]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pmtl_bayes.analysis.diagnosis import diagnose
-from pmtl_bayes.analysis.quantities import weights
+from pmtl_bayes.analysis.quantities import expert_names, weights
 from pmtl_bayes.data.names import distinct
 from pmtl_bayes.data.targets import Target
 from pmtl_bayes.methods.state import State
@@ -72,7 +72,9 @@ def target_table(model: State) -> pd.DataFrame:
 
 def view_table(model: State) -> pd.DataFrame:
     """The views and then the other experts, with δ averaged over the targets."""
-    delta, columns = weights(model).mean(), [f"{len(view.columns):,}" for view in model.schema_.views]
+    draws, names = model.fitted_.assembly.posterior.samples["delta"], expert_names(model)
+    delta = pd.Series(draws.reshape(-1, len(names)).mean(0, dtype=float), names)
+    columns = [f"{len(view.columns):,}" for view in model.schema_.views]
     columns += ["-"] * (len(delta) - len(columns))
     first = "view" if model.preset else "view or expert"
     table = pd.DataFrame({first: delta.index, "columns": columns, "weight": [f"{d:.1%}" for d in delta]})
@@ -98,5 +100,5 @@ def prior_lines(model: State) -> str:
 
 
 def as_text(model: State) -> str:
-    tables = map(_printed, (target_table(model), view_table(model)))
+    tables = map(_printed, (table for table in (target_table(model), view_table(model)) if len(table)))
     return "\n\n".join([headline(model), *tables, prior_lines(model), str(diagnose(model))])

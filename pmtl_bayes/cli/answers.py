@@ -7,7 +7,6 @@ from typing import Literal
 
 import pandas as pd
 
-from pmtl_bayes import evaluation
 from pmtl_bayes.cli.console import say
 from pmtl_bayes.cli.files import data_paths, emit, guard, lone_parquet
 from pmtl_bayes.data.outputs import flatten
@@ -129,7 +128,9 @@ def recalibrate(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     model = _load(args)
     data = _read(args, model, labelled=True)
-    scores = with_ids(evaluation.evaluate(model, data.X, data.y, _weights(model, data)))
+    scores = with_ids(
+        import_module("pmtl_bayes.evaluation").evaluate(model, data.X, data.y, _weights(model, data))
+    )
     emit(scores if args.output else scores.dropna(axis=1, how="all"), args.output, summary=True)
 
 

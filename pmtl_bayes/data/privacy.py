@@ -73,6 +73,6 @@ def quantiles(values: Array, levels: Array | tuple[float, ...]) -> Array:
 
 def standing_out(outputs: Array, groups: Array | None) -> Array:
     """Whether enough people differ from the rest in each column. If not, its weights would draw those few."""
-    ends = [tails(outputs[:, k : k + 64], as_people(groups)) for k in range(0, outputs.shape[1], 64)]
+    ends = [tails(outputs[:, k : k + 64], as_people(groups)) for k in range(0, outputs.shape[1] or 1, 64)]
     low, high = np.concatenate(ends, -1)[:, FEWEST_IN_WEIGHTS - 1]
     return low < high

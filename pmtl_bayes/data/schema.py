@@ -75,7 +75,7 @@ class Schema(Record, tag="schema"):
         table = as_table(X)
         require_unique(table.index, "X")
         table = replace(table, people=as_people(cls.groups(table, groups)))
-        labels, specs = _choose_targets(table, y, targets)
+        labels, specs = (table, {}) if y is None and targets == () else _choose_targets(table, y, targets)
         columns = choose_columns(table, views, [name for name in (groups, site, weight) if _is_name(name)])
         features = dict.fromkeys(table.names[j] for chosen in columns.values() for j in chosen)
         for name in label_columns(specs):
@@ -191,6 +191,8 @@ class Schema(Record, tag="schema"):
         With a warning, a class unseen in training counts as unknown, and an impossible number as its limit.
         """
         table = as_table(X)
+        if y is None and not self.targets:
+            return np.zeros((len(table), 0))
         given = _label_table(table, y, self.label_columns)
         applies = self.applicable(table)[1]
         labels = np.full((len(self.targets), len(table)), np.nan)

@@ -29,11 +29,17 @@ def encode_training(
 ) -> Encoded:
     """`options` are the estimator's. A row of weight 0 is left out before anything is learned."""
     table, targets = as_table(X), implied_targets(y, options["targets"])
+    if y is None and options["preset"] is not None and targets is None:
+        targets = ()
     weights = read_weights(table, sample_weight)
-    if len(kept := np.flatnonzero(weights)) < len(table) and y is not None:
+    if len(kept := np.flatnonzero(weights)) < len(table):
         if not isinstance(groups, str | int | None):
             groups = table.beside(groups, "groups").take(kept)
-        table, y, weights = table.take(kept), table.beside(y, "y").take(kept), weights[kept]
+        table, y, weights = (
+            table.take(kept),
+            None if y is None else table.beside(y, "y").take(kept),
+            weights[kept],
+        )
     site: Name = options["site"]  # type: ignore[assignment]
     declared = {name: options[name] for name in ("categorical", "missing_codes", "applies")}
     schema = Schema.learn(

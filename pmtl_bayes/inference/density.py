@@ -110,6 +110,11 @@ class Density:
         joint, correction, _ = self.run(flat, data)
         return -(joint + correction) if jacobian else -joint
 
+    def values(self, flat: Tensor, data: Data) -> dict[str, Tensor]:
+        """The latent and deterministic sites at one vector."""
+        trace, kept = self.run(flat, data)[2], ("sample", "deterministic")
+        return {n: s["value"] for n, s in trace.items() if s["type"] in kept and not s.get("is_observed")}
+
     def constrained(self, flat: Array, data: Data) -> dict[str, Array]:
         """The latent and deterministic sites, for vectors on the last axis of `flat`."""
         vectors = flat.reshape(-1, self.size).astype(jax.dtypes.canonicalize_dtype(float))
@@ -133,9 +138,4 @@ class Density:
 
 @partial(jax.jit, static_argnums=0)
 def _constrain(density: Density, flat: Tensor, data: Data) -> dict[str, Tensor]:
-    def values(one: Tensor) -> dict[str, Tensor]:
-        trace = density.run(one, data)[2]
-        kept = ("sample", "deterministic")
-        return {n: s["value"] for n, s in trace.items() if s["type"] in kept and not s.get("is_observed")}
-
-    return jax.vmap(values)(flat)
+    return jax.vmap(lambda one: density.values(one, data))(flat)

@@ -5,9 +5,10 @@ circle exactly and is kicked only by the rest of the gradient, so it can be long
 splitting of Shahbaba, Lan, Johnson and Neal, 2014).
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypedDict, cast
+from typing import NamedTuple, TypedDict, Unpack, cast
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +48,38 @@ def gradient(density: Density, flat: Tensor, data: Data) -> tuple[Tensor, Tensor
     return jax.value_and_grad(density.potential)(flat, data)
 
 
+def transition(
+    potential: Callable[[Tensor], Tensor],
+    state: IntegratorState,
+    step: Tensor,
+    depth: tuple[Tensor, int],
+    key: Tensor,
+) -> tuple[IntegratorState, dict[str, Tensor]]:
+    """One tree, in whitened coordinates. `depth` is where it stops, and the most that this can be."""
+
+    def circle(step: Tensor, _: Tensor, state: IntegratorState) -> IntegratorState:
+        z, r, _, slope = state
+        r = r - step / 2 * (slope - z)
+        z, r = jnp.cos(step) * z + jnp.sin(step) * r, jnp.cos(step) * r - jnp.sin(step) * z
+        value, slope = jax.value_and_grad(potential)(z)
+        return IntegratorState(z, r - step / 2 * (slope - z), value, slope)
+
+    kick, turn = jax.random.split(key)
+    state = state._replace(r=jax.random.normal(kick, state.z.shape, state.z.dtype))
+    tree = build_tree(
+        circle, euclidean_kinetic_energy, state, jnp.ones_like(state.z), step, turn, 1000.0, depth
+    )
+    return IntegratorState(tree.z_proposal, state.r, tree.z_proposal_pe, tree.z_proposal_grad), {
+        "diverging": tree.diverging,
+        "energy": tree.z_proposal_energy,
+        "lp": -tree.z_proposal_pe,
+        "n_steps": tree.num_proposals,
+        "tree_depth": tree.depth,
+        "acceptance_rate": tree.sum_accept_probs / tree.num_proposals,
+        "step_size": step,
+    }
+
+
 @partial(jax.jit, static_argnums=(0, 1))
 def _leg(
     density: Density,
@@ -64,45 +97,31 @@ def _leg(
     """
     centre, white, value, slope = chain
     log_step, gain, aim, stop = tuning
-    mass = jnp.ones_like(centre)
-    evaluate = jax.value_and_grad(lambda white: density.potential(centre + metric.colour(white), data))
 
-    def circle(step: Tensor, _: Tensor, state: IntegratorState) -> IntegratorState:
-        z, r, _, slope = state
-        r = r - step / 2 * (slope - z)
-        z, r = jnp.cos(step) * z + jnp.sin(step) * r, jnp.cos(step) * r - jnp.sin(step) * z
-        value, slope = evaluate(z)
-        return IntegratorState(z, r - step / 2 * (slope - z), value, slope)
+    def potential(white: Tensor) -> Tensor:
+        return density.potential(centre + metric.colour(white), data)
 
-    def transition(carry: Carry, key: Tensor) -> tuple[Carry, dict[str, Tensor]]:
-        state, log_step = carry
-        kick, turn = jax.random.split(key)
-        state = state._replace(r=jax.random.normal(kick, centre.shape, centre.dtype))
-        step = jnp.exp(log_step)
-        tree = build_tree(circle, euclidean_kinetic_energy, state, mass, step, turn, 1000.0, (stop, depth))
-        acceptance = tree.sum_accept_probs / tree.num_proposals
-        state = IntegratorState(tree.z_proposal, state.r, tree.z_proposal_pe, tree.z_proposal_grad)
-        record = {
-            "white": state.z,
-            "slope": state.z_grad,
-            "diverging": tree.diverging,
-            "energy": tree.z_proposal_energy,
-            "lp": -tree.z_proposal_pe,
-            "n_steps": tree.num_proposals,
-            "tree_depth": tree.depth,
-            "acceptance_rate": acceptance,
-            "step_size": step,
-        }
-        return (state, jnp.minimum(log_step + gain * (acceptance - aim), np.log(LONGEST_STEP))), record
+    def adapting(carry: Carry, key: Tensor) -> tuple[Carry, dict[str, Tensor]]:
+        state, record = transition(potential, carry[0], jnp.exp(carry[1]), (stop, depth), key)
+        log_step = jnp.minimum(carry[1] + gain * (record["acceptance_rate"] - aim), np.log(LONGEST_STEP))
+        return (state, log_step), record | {"white": state.z, "slope": state.z_grad}
 
     rest = jnp.zeros_like(centre)
     (slope,) = jax.linear_transpose(metric.colour, rest)(slope)
     keys = jax.random.split(jax.random.key(seed), LEG)
-    _, record = jax.lax.scan(transition, (IntegratorState(white, rest, value, slope), log_step), keys)
+    _, record = jax.lax.scan(adapting, (IntegratorState(white, rest, value, slope), log_step), keys)
     return record | {"flat": centre + metric.colour(record["white"])}
 
 
-def fit_nuts(
+class Chains(NamedTuple):
+    """Unconstrained draws and their statistics, each (chain, draw, ...), and what the warm-up found."""
+
+    record: dict[str, Array]
+    centre: Array
+    metric: Metric
+
+
+def run_chains(
     density: Density,
     data: Data,
     start: Array,
@@ -114,7 +133,7 @@ def fit_nuts(
     acceptance: float = 0.9,
     max_depth: int = 8,
     progress: bool = False,
-) -> Posterior:
+) -> Chains:
     """Sample `draws` per chain, from around `start`, which should be in the bulk: a variational mean.
 
     The metric is refined after a third and after two thirds of the warm-up. The chains run in threads, and
@@ -170,8 +189,15 @@ def fit_nuts(
                 on_device = placed(metric)
             if leg + 1 in (third, 2 * third, 3 * third):
                 legs.clear()
-    stats = cast(Stats, {name: _joined(legs, name)[:, :draws] for name in STATS})
-    return density.posterior("nuts", _joined(legs, "flat")[:, :draws], data, stats)
+    return Chains({name: _joined(legs, name)[:, :draws] for name in ("flat", *STATS)}, centre, on_device)
+
+
+def fit_nuts(
+    density: Density, data: Data, start: Array, rng: np.random.Generator, **options: Unpack[Sampling]
+) -> Posterior:
+    """`options` are those of `run_chains`."""
+    record = run_chains(density, data, start, rng, **options).record
+    return density.posterior("nuts", record.pop("flat"), data, cast(Stats, record))
 
 
 def _joined(legs: list[dict[str, Array]], name: str) -> Array:

@@ -44,7 +44,9 @@ class Posterior(Record, tag="posterior"):
         """At most `most` draws, on one leading axis: from the chains in turn, evenly from start to end."""
         chains, draws = next(iter(self.samples.values())).shape[:2]
         if most is None or chains * draws <= most:
-            return {name: value.reshape(-1, *value.shape[2:]) for name, value in self.samples.items()}
+            return {
+                name: value.reshape(chains * draws, *value.shape[2:]) for name, value in self.samples.items()
+            }
         run = 2 if self.engine == "svi" and draws > 1 else 1  # an antithetic pair stays together
         pick, within = np.divmod(np.arange(most), run)
         draw = pick * (draws // run) // -(-most // run) * run + within

@@ -46,7 +46,7 @@ def rarity(outputs: Array, multiplicity: Array | None = None) -> Array:
     share = np.ones(len(outputs), outputs.dtype) if multiplicity is None else multiplicity
     mean = share @ np.nan_to_num(outputs) / np.maximum(share @ ~np.isnan(outputs), 1)
     squares = np.nan_to_num(outputs - mean) ** 2
-    most = (squares / (share @ squares / share.sum() + 1e-30)).max(1).astype(float) + 1e-9
+    most = (squares / (share @ squares / share.sum() + 1e-30)).max(1, initial=0).astype(float) + 1e-9
     return most / np.average(most, weights=share)
 
 

@@ -8,17 +8,24 @@ from typing import NamedTuple, TypedDict, Unpack
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from jax.stages import Lowered
+from numpyro import handlers, optim
+from numpyro.infer import Trace_ELBO
 
 from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.density import Data, Density, Refresh
 from pmtl_bayes.inference.posterior import Posterior, Stats
 from pmtl_bayes.runtime.progress import track
+from pmtl_bayes.runtime.tracing import tracing
 
 WINDOW = 40  # steps between checks for convergence, at least
 WINDOW_SIZE = 2400  # parameters times steps: a small model's steps are cheap, so it takes more
 CUTS = 3  # plateaus, each of which cuts the step size, before the end
+
+type State = tuple[Data, Tensor]  # the optimiser's, and the sum of the guide's parameters over the steps
 
 
 class Tuning(TypedDict, total=False):
@@ -37,23 +44,49 @@ class Guide(NamedTuple):
     stats: Stats
 
 
+def mean_field(noise: Tensor) -> None:
+    """The guide, as a function of standard normal `noise`.
+
+    The noise is made in NumPy, since JAX's generator takes as long to compile as a small model does.
+    """
+    loc, log_scale = numpyro.param("guide")
+    log_density = -log_scale.sum() - (noise**2).sum() / 2
+    numpyro.sample("flat", dist.Delta(loc + jnp.exp(log_scale) * noise, log_density, event_dim=1))
+
+
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _step(density: Density, state: Tensor, noise: Tensor, rate: Tensor, data: Data) -> tuple[Tensor, Tensor]:
-    """One Adam step on the negative ELBO. `state` stacks (loc, log scale) their moments and their sum."""
-    guide, first, second, total = state
-    offset = jnp.exp(guide[1]) * noise
-    potential, slope = jax.value_and_grad(density.potential)(guide[0] + offset, data)
-    gradient = jnp.stack([slope, slope * offset - 1])
-    first, second = 0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient**2
-    guide -= rate * first / (jnp.sqrt(second) + 1e-8)
-    # The noise term has a fixed mean, and cancels most of the variance that sampling adds to the potential.
-    return jnp.stack([guide, first, second, total + guide]), potential - guide[1].sum() - (noise**2).sum() / 2
+def _step(density: Density, state: State, noise: Tensor, rate: Tensor, data: Data) -> tuple[State, Tensor]:
+    """One step of NumPyro's Adam on its ELBO. `SVI.update` is the same but for the generator."""
+
+    def model(noise: Tensor) -> None:
+        flat = numpyro.sample("flat", dist.ImproperUniform(dist.constraints.real, (), noise.shape))
+        numpyro.factor("log_joint", -handlers.block(density.potential)(flat, data))
+
+    def loss(guide: Tensor) -> tuple[Tensor, None]:
+        with tracing():
+            return Trace_ELBO().loss(jax.random.key(0), {"guide": guide}, model, mean_field, noise), None
+
+    optimiser = _adam(rate)
+    (value, _), moments = optimiser.eval_and_update(loss, state[0])
+    return (moments, state[1] + optimiser.get_params(moments)), value
+
+
+def _adam(rate: Tensor | float) -> optim.Adam:
+    return optim.Adam(rate, b2=0.99)
+
+
+def _initial(guide: Array) -> State:
+    """As `init` gives it, but with nothing compiled."""
+    shapes = jax.eval_shape(_adam(0.0).init, guide)
+    step, moments = jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), shapes)
+    (_, *others), structure = jax.tree.flatten(moments)
+    return (step, jax.tree.unflatten(structure, [guide, *others])), np.zeros_like(guide)
 
 
 def lowered(density: Density, batch: Data) -> Lowered:
     """The step, traced, for a caller that has it compiled ahead of time."""
     flat = density.flatten()
-    return _step.lower(density, np.tile(flat, (4, 2, 1)), flat, flat[0], batch)
+    return _step.lower(density, _initial(np.stack([flat, flat])), flat, flat[0], batch)
 
 
 def fit_guide(
@@ -75,19 +108,17 @@ def fit_guide(
     window of whole passes gains less than `tolerance` of the objective.
     """
     placed, best, cuts = jax.device_put(list(batches)), np.inf, 0
-    initial = np.zeros((4, 2, density.size), start.dtype)
-    initial[0, 0], initial[0, 1] = start, np.log(scale)
-    state, steps, objective = jax.device_put(initial), count(1), []
+    initial = np.stack([start, np.broadcast_to(np.log(scale), start.shape)], dtype=start.dtype)
+    state, steps, objective = jax.device_put(_initial(initial)), count(1), []
     noise = start
     window = -(-int(np.clip(WINDOW_SIZE // density.size, WINDOW, 4 * WINDOW)) // len(batches)) * len(batches)
     for _ in track(range(max(max_steps // window, 1)), "svi", progress):
-        earlier, losses = np.array(state), []
-        before = earlier[0, 0]
+        before, earlier, losses = np.array(_adam(0.0).get_params(state[0]))[0], np.array(state[1]), []
         if refresh is not None:
             placed = jax.device_put(refresh(before, batches))
         for i in range(window):
             t = next(steps)
-            size = start.dtype.type(rate * 0.3**cuts * np.sqrt(1 - 0.99**t) / (1 - 0.9**t))
+            size = start.dtype.type(rate * 0.3**cuts)
             noise = rng.standard_normal(density.size, start.dtype) if t % 2 else -noise  # antithetic
             state, loss = _step(density, state, noise, size, placed[i % len(batches)])
             losses.append(loss)
@@ -98,7 +129,7 @@ def fit_guide(
         best = min(best, objective[-1])
         if cuts == CUTS:
             break
-    loc, log_scale = (np.asarray(state) - earlier)[3] / window  # Polyak's average
+    loc, log_scale = (np.asarray(state[1]) - earlier) / window  # Polyak's average
     return Guide(loc, np.exp(log_scale), {"converged": bool(cuts == CUTS), "objective": np.array(objective)})
 
 

@@ -47,7 +47,7 @@ class Prediction(State):
     @property
     def classes_(self) -> Array:
         targets = self.schema_.targets
-        if len(targets) > 1 or not targets[0].classes:
+        if len(targets) != 1 or not targets[0].classes:
             raise AttributeError("classes_ is for a model whose only target is discrete")
         classes = np.asarray(targets[0].typed_classes)
         return classes if len({isinstance(label, str) for label in classes}) > 1 else np.sort(classes)

@@ -23,7 +23,9 @@ from pmtl_bayes.arrays import Array, Record
 
 PARTICLES, BLIND = 64, 24  # of a filter that meets evidence, and of the one before it that finds the offsets
 TOLERANCE, NEWTON_STEPS, LONGEST = 5e-4, 30, 3.0  # for the offsets
-SLACK = 0.05  # the probability by which a margin gives way, for each unit that its offset leaves the fitted one
+SLACK = (
+    0.05  # the probability by which a margin gives way, for each unit that its offset leaves the fitted one
+)
 
 
 class Step(NamedTuple):
@@ -185,7 +187,9 @@ def mixture(
 ) -> Filtered:
     """Filter an even mixture of chains, which take the first one's targets in different orders."""
     orders = [[chains[0].targets.index(t) for t in chain.targets] for chain in chains]
-    parts = [c.filter([steps[i] for i in order], particles, rng) for c, order in zip(chains, orders, strict=True)]
+    parts = [
+        c.filter([steps[i] for i in order], particles, rng) for c, order in zip(chains, orders, strict=True)
+    ]
     evidence, back = np.array([part.log_evidence for part in parts]), np.argsort(orders)
     each = list(zip(softmax(evidence, 0)[..., None], parts, back, strict=True))
     return Filtered(

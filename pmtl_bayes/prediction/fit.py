@@ -53,7 +53,7 @@ def fit_rows(training: Training) -> tuple[Fitted, HeldOut | None, Array]:
     pairs = choose_pairs(training.labels, heads, training.settings)
     mappings = Mappings.learn(heads, training.labels, pairs, lambda index: predictor(index, 4), rng)
     numeric = any(head.kind in ("real", "count") for head in heads)
-    if not numeric and len(heads) == 1:
+    if not numeric and len(heads) <= 1:
         return replace(fitted, mappings=mappings), held_out, order
 
     importance = np.maximum(rarity(responses(heads, training.labels)) / RARE, 1) * training.rows.present.any(

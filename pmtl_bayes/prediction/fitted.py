@@ -33,6 +33,10 @@ def draws_for(heads: tuple[Head, ...], rows: int, pairs: int = 8) -> int:
 
     Fewer where each is dear, and more where few training `rows` leave the posterior wide.
     """
+    if not heads:
+        raise InputError(
+            "this model was fitted without y, so it has nothing to predict; see transform and impute"
+        )
     more = int(np.clip(4000 // rows, 1, 8))
     return 2 * int(np.clip(64 * more // len(owners(heads)), 1, max(pairs, 8 * more)))
 

@@ -30,6 +30,7 @@ from pmtl_bayes.models.priors import UserPrior
 from pmtl_bayes.published.coding import Coded, ViewCoder, encode
 from pmtl_bayes.published.completion import Completer, noise_profile
 from pmtl_bayes.published.disagreement import Disagreement
+from pmtl_bayes.published.factors import Orientation
 from pmtl_bayes.published.problem import BATCH, Problem, as_batch, joined
 from pmtl_bayes.published.quantities import identified
 from pmtl_bayes.published.start import base_rates
@@ -55,6 +56,7 @@ class Published(Record, tag="published"):
     strengths: tuple[float, float] | None = None  # λ1 and λ2
     learned: Array | None = None  # see `Batch`
     disagreement: Disagreement | None = None
+    orientation: Orientation | None = None
 
     cut = False
 
@@ -67,16 +69,12 @@ class Published(Record, tag="published"):
             )
         profile = noise_profile(spec, list(_each(posterior.thinned(FEW))), problem.sample)
         strengths = float(first.lambda1), float(first.lambda2)
-        return cls(
-            spec,
-            problem.coders,
-            posterior,
-            profile,
-            problem.start.head_scale,
-            problem.graph,
-            strengths,
-            first.learned,
-        )
+        scale, sample = problem.start.head_scale, problem.sample
+        fit = cls(spec, problem.coders, posterior, profile, scale, problem.graph, strengths, first.learned)
+        h = fit._latent(Coded(sample.inputs, sample.present, sample.cells, sample.seen))[
+            sample.present.any(1)
+        ]
+        return replace(fit, orientation=Orientation.learn(h, np.hstack(fit._backward())))
 
     @property
     def heads(self) -> tuple[Head, ...]:
@@ -145,11 +143,25 @@ class Published(Record, tag="published"):
         """None: every weight is drawn."""
         return np.zeros((1, len(rows), len(self.spec.heads)))
 
-    def embed(self, rows: Rows) -> Array:
+    def _latent(self, coded: Coded) -> Array:
         """The posterior mean of h. No engine lets the latent space rotate between draws."""
-        coded, kept = encode(self.coders, rows.precise(), "float64", self.graph), self.posterior.thinned(FEW)
+        kept = self.posterior.thinned(FEW)
         each = (inputs @ one["forward"] for one, inputs in self._weighted(coded, kept))
         return reduce(np.add, each) / len(kept["delta"])
+
+    def _backward(self) -> list[Array]:
+        """That of Z_B, on each view's encoded columns."""
+        parts = np.split(self.posterior.thinned(FEW)["backward"].mean(0), np.cumsum(self.spec.widths)[:-1], 1)
+        return [coder.columns(part) for coder, part in zip(self.coders, parts, strict=True)]
+
+    def embed(self, rows: Rows) -> Array:
+        h = self._latent(encode(self.coders, rows.precise(), "float64", self.graph))
+        return h if self.orientation is None else self.orientation.factors(h)
+
+    def loadings(self) -> list[Array]:
+        if self.orientation is None:
+            raise InputError(REFIT)
+        return [self.orientation.to_loadings @ part for part in self._backward()]
 
     @property
     def _completer(self) -> Completer:

@@ -24,6 +24,7 @@ from pmtl_bayes.stacked.completion import Graph
 from pmtl_bayes.stacked.graph_fit import learn_graph
 
 LAMBDA1, LAMBDA2 = 0.1, 0.01  # the middle of the paper's grids
+UNLABELLED = 3.0  # λ1 without labels, where the factors are to reconstruct what only one view has too
 BATCH = 512  # rows, at most; a row's neighbours come from its own batch
 START_BATCHES = 16
 RANK = 256  # directions kept of a wide view, unless the latent space is larger
@@ -122,7 +123,7 @@ class Problem:
             widths,
             min(z, sum(ranks), sum(widths)),
             settings.completion or "product",
-            None if variant == "gpmt-i" else "integrated",
+            None if variant == "gpmt-i" or not heads else "integrated",
             variant == "gpmt-u",
             settings.informative,
             sites=settings.sites,
@@ -142,7 +143,9 @@ class Problem:
         )
         shared = {
             "weight": np.float32(count := -(-len(order) // BATCH)),
-            "lambda1": np.float32(LAMBDA1 if settings.lambda1 is None else settings.lambda1),
+            "lambda1": np.float32(
+                (LAMBDA1 if heads else UNLABELLED) if settings.lambda1 is None else settings.lambda1
+            ),
             "lambda2": np.float32(LAMBDA2 if settings.lambda2 is None else settings.lambda2),
             "code_slope": np.sqrt(base_rates(heads, labels)[1]),
             "learned": None if learned.all() else learned.astype("float32"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Generator, Identified, Predictor
+from pmtl_bayes.errors import InputError
 from pmtl_bayes.inference.posterior import Posterior
 from pmtl_bayes.inference.prior import draw_prior
 from pmtl_bayes.models.adjustment import Adjustment
@@ -98,6 +99,9 @@ class Stack(Record, tag="stack"):
 
     def embed(self, rows: Rows) -> Array:
         return (self.predictor(rows, self.posterior.few).eta.mean(0) - self.experts.scale.base) @ self.axes
+
+    def loadings(self) -> list[Array]:
+        raise InputError('the default model has no factors of the views; fit with preset="gpmt"')
 
     def identified(self) -> Identified:
         axes = {"delta": ("target", "expert")} | {

@@ -14,6 +14,7 @@ from pmtl_bayes.arrays import Head
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference import metric
 from pmtl_bayes.inference.density import Density
+from pmtl_bayes.inference.kernel import SplitNUTS
 from pmtl_bayes.inference.map import fit_map
 from pmtl_bayes.inference.nuts import STATS, fit_nuts
 from pmtl_bayes.inference.posterior import Posterior
@@ -205,3 +206,17 @@ def test_straightening_fusion_is_a_change_of_variables():
     volume = np.linalg.slogdet(np.asarray(jax.jacobian(back)(placed)))[1]
     expected = float(jax.jit(plain.potential)(point, data) - volume)
     assert jax.jit(straight.potential)(placed, data) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_sampler_is_a_kernel_for_any_model():
+    def model(counts, exposure=1.0):
+        rate = numpyro.sample("rate", dist.Gamma(2, 1).expand([2]).to_event())
+        numpyro.deterministic("total", rate.sum())
+        numpyro.sample("counts", dist.Poisson(exposure * rate), obs=counts)
+
+    options = {"num_chains": 2, "chain_method": "sequential", "progress_bar": False}
+    mcmc = numpyro.infer.MCMC(SplitNUTS(model), num_warmup=150, num_samples=1000, **options)
+    mcmc.run(jax.random.key(0), np.array([0, 20]), exposure=3.0)
+    draws = mcmc.get_samples()
+    assert stats.kstest(draws["rate"][::4, 0], stats.gamma(2, scale=1 / 4).cdf).pvalue > 0.01
+    assert draws["total"].mean() == pytest.approx(24 / 4, abs=0.15)
