@@ -51,9 +51,9 @@ class PartialMultiTask(
         each table of a dict is a view, and a single table is one view.
     targets : dict or str, optional
         Each target's kind: "binary", "categorical", "ordinal", "real" or "count"; an ordinal's classes from
-        low to high; `{"kind": "count", "cap": 30}`; or `{"kind": "survival", "time": "days", "event": "died"}`.
-        One kind alone serves every column of `y`. By
-        default, kinds are inferred where there is no doubt.
+        low to high; `{"kind": "count", "cap": 30}`; or
+        `{"kind": "survival", "time": "days", "event": "died"}`.
+        One kind alone serves every column of `y`. By default, kinds are inferred where there is no doubt.
     preset : str, optional
         "gpmt" is the published joint linear model. The default stacks nonlinear experts.
     inference : {"svi", "map", "nuts", "bgd", "cccp"}
@@ -216,7 +216,7 @@ class PartialMultiTask(
         )
 
     def recalibrate(self, X: Features, y: Labels) -> Self:
-        """A copy for a new site, with its intercepts moved as far as that site's few labelled rows call for."""
+        """A copy for a new site, with its intercepts moved as far as a few labelled rows call for."""
         table, rows = self._read(X)
         if np.isnan(labels := self.schema_.labels(table, y)).all():
             raise InputError("y has no known label to recalibrate on")

@@ -18,7 +18,7 @@ SURVIVAL_SCORES = ("brier", "concordance")
 
 
 def survival_scores(margin: TimeMargin, labels: Array, mass: Array) -> dict[str, float]:
-    """The Brier score is the mean over the knots inside the follow-up, which are quantiles of the event times."""
+    """The Brier score is the mean over the inner knots, which are quantiles of the event times."""
     times = np.array(margin.head.knots[1:-1] or [margin.head.knots[-1] / 2])
     risks, brier = margin.incidence(times).sum(2), []
     for time, risk in zip(times, risks.T, strict=True):

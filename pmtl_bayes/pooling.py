@@ -17,10 +17,11 @@ def pool(
     df: float = np.inf,
     prob: float = 0.95,
 ) -> pd.DataFrame:
-    """Combine the analyses of several completed tables, each with its estimates and their squared standard errors.
+    """Combine analyses of several completed tables, each with estimates and squared standard errors.
 
     `df` is the degrees of freedom that a complete table would leave (Barnard and Rubin, 1999). The result has
-    a row for each estimate, and the columns `estimate`, `std_error`, `df`, `lower`, `upper` and `missing_share`,
+    a row for each estimate, and the columns `estimate`, `std_error`, `df`, `lower`, `upper` and
+    `missing_share`,
     the share of the variance that is due to the gaps.
     """
     check_prob(prob)

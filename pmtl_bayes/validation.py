@@ -45,7 +45,7 @@ def _times(target: Target) -> Array:
 
 
 def _per_row(whole: Target, target: Target, margin: Margin, labels: Array) -> Array:
-    """(n, ·): the log loss, and then what the scores of that kind need. `whole` was learned from all the rows."""
+    """(n, ·): the log loss, then what that kind's scores need. `whole` was learned from all the rows."""
     y = np.nan_to_num(labels)
     loss = -margin.log_density(y) - target.log_jacobian(y)
     if isinstance(margin, NumberMargin):

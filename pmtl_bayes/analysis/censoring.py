@@ -22,7 +22,7 @@ def _product_limit(end: Array, happened: Array, start: Array, mass: Array) -> Ar
 
 
 def outcome_by(head: Head, labels: Array, mass: Array, time: float) -> tuple[Array, Array]:
-    """Whether each row had an event by `time`, and its inverse probability of censoring weight (Graf et al., 1999).
+    """Whether each row had an event by `time`, and its censoring weight (Graf et al., 1999).
 
     Under delayed entry the weight also undoes the truncation, and a row that enters after `time` gets none.
     """

@@ -45,7 +45,7 @@ def variance_explained(model: State, rows: Rows) -> pd.DataFrame:
     by_view, factors = model.fitted_.assembly.loadings(), model.fitted_.embed(rows)
 
     def sums(part: Rows, scores: Array | None) -> list[Array]:
-        """For each view, by column: its cells' count, sum and sum of squares, and the like of their scores."""
+        """For each view, by column: the count, sum and squares of its cells, and sums with the scores."""
         assert scores is not None
         totals = []
         for block, has in zip(part.blocks, part.present.T, strict=True):

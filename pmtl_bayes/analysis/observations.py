@@ -103,7 +103,7 @@ def _warn_if_in_sample(model: State, seen: Array) -> None:
 def observation_groups(
     model: State, assembly: Assembly, X: Features, y: Labels | None, rng: np.random.Generator
 ) -> dict[str, xarray.Dataset]:
-    """Every known label is scored, in a row with no view too, so that any two models of them can be compared."""
+    """Every known label is scored, in a row with no view too, so that any two models can be compared."""
     schema: Schema = model.schema_
     table = as_table(X)
     rows, wanted = schema.rows(table), schema.applicable(table)[1]

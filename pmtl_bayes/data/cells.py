@@ -39,7 +39,7 @@ def positions_in(values: Sequence[Label], known: Sequence[Label]) -> Array:
 
 
 def read_levels(table: Table, j: int, missing: Codes) -> tuple[Array, list[Label]]:
-    """A column as codes and values. Marks for a gap and missing codes are -1, as is all of an absent column."""
+    """A column as codes and values. Gaps and missing codes are -1, as is all of an absent column."""
     if j < 0:
         return np.full(len(table), -1), []
     codes, values = table.levels(j)

@@ -90,7 +90,8 @@ class FollowUp(Record, tag="follow_up"):
         places = positions_in(values, (*self.censored, *self.causes))
         if (odd := (places[codes] < 0) & (codes >= 0)).any():
             raise InputError(
-                f"{y.cell(odd.argmax(), event)} holds {show(values[codes[odd.argmax()]])}, which is neither an "
+                f"{y.cell(odd.argmax(), event)} holds {show(values[codes[odd.argmax()]])}, "
+                "which is neither an "
                 f"event ({listing(self.causes)}) nor censored ({listing(self.censored)})"
             )
         cause = np.where(codes < 0, np.nan, (places[codes] - len(self.censored) + 1).clip(0))

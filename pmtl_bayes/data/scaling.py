@@ -75,7 +75,7 @@ class Scaling(Record, tag="scaling"):
         return x
 
     def wild(self, cells: Array, encoded: Array) -> Array:
-        """Which cells lie far outside the training range, by less if they are far in its tails. No other row has a say."""
+        """Which cells lie far outside the training range, by less if they are far in its tails."""
         low, high = self.support.low, self.support.high
         beyond = np.maximum(low - cells, cells - high) / np.where(low < high, high - low, np.inf)
         return beyond > np.where(np.abs(encoded) >= CLIP, STRAY, 8 * STRAY)

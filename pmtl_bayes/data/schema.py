@@ -71,7 +71,7 @@ class Schema(Record, tag="schema"):
         site: Name = None,
         weight: Column = None,
     ) -> Schema:
-        """Learn from training data. Patterns and defaults leave out the columns `groups`, `site` and `weight`."""
+        """Learn from training data. Patterns leave out the columns `groups`, `site` and `weight`."""
         table = as_table(X)
         require_unique(table.index, "X")
         table = replace(table, people=as_people(cls.groups(table, groups)))
@@ -209,7 +209,8 @@ class Schema(Record, tag="schema"):
                 raise InputError(f"y lacks the target {show(absent[0])}{hint(absent[0], strangers)}")
         if impossible:
             warn(
-                "classes unseen in training count as unknown, and numbers past a cap or below 0 as that limit: "
+                "classes unseen in training count as unknown, and numbers past a cap or below 0 "
+                "as that limit: "
                 f"see {'; '.join(impossible[:5])}"
             )
         labels[~applies.T] = np.nan

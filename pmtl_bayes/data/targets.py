@@ -133,7 +133,7 @@ def _rounded(scale: float) -> float:
 
 
 def _real(name: Name, labels: Array) -> Target:
-    """A target that is never negative gets a floor, and a logarithm if that makes it much more nearly normal."""
+    """A target that is never negative gets a floor, and a logarithm if that is much nearer to normal."""
     if labels.min() == labels.max():
         return Target(name, "real", centre=float(labels[0]))
     target = Target(name, "real", centre=float(labels.mean()), scale=float(labels.std()))

@@ -187,8 +187,9 @@ def boost_once(
 ) -> Forest | None:
     """Boost in one pass over many rows, which come as batches of x, y and weights. `sample` sets the levels.
 
-    The rows are shuffled, and each chunk serves for a few rounds. So every tree meets rows that are nearly new,
-    and none need be held out. They start from their own mean, which a sample of the rarer rows has moved. Less than a chunk gives None.
+    The rows are shuffled, and each chunk serves for a few rounds. So every tree meets rows that are nearly
+    new, and none need be held out. They start from their own mean, since the sample has taken the rarer
+    rows. Less than a chunk gives None.
     """
     thresholds, parts = quantise(sample)[1], []
     for x, y, mass in batches:

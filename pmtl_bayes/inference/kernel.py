@@ -34,7 +34,7 @@ class SplitNUTS(MCMCKernel):
     """NUTS whose steps follow the normal part of a posterior exactly, from a variational fit.
 
     On the published model it takes a fraction of the gradients that NumPyro's `NUTS` does for an effective
-    sample; `benchmarks/samplers.py` measures that. It warms up for `num_warmup` transitions in `init`, outside
+    sample; `benchmarks/samplers.py` measures that. It takes `num_warmup` transitions in `init`, outside
     compiled code, so it needs `chain_method="sequential"`. `MCMC` then discards as many again.
     """
 

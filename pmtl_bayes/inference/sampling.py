@@ -31,7 +31,7 @@ def folds(n: int, count: int, groups: Array | None, rng: np.random.Generator) ->
 def design_effect(values: Array, groups: Array | None) -> float:
     """How many rows tell as much about the mean of `values` as one independent row would (Kish).
 
-    Past 10 it counts only as far as a group's rows are alike. Otherwise a few large groups, such as hospitals,
+    Past 10 it counts only as far as a group's rows are alike. Or a few large groups, such as hospitals,
     would leave too little to fit even the noise.
     """
     if groups is None or not len(values):

@@ -240,7 +240,8 @@ def draft_spec(paths: Paths, targets: Sequence[str], id_name: str | None, decima
     target_lines = [_survival_line(*pair, every[pair[1]])] if pair else []
     for name in (name for name in chosen if name not in pair):
         if (at := odd_cell(cells := every[name])) is not None:
-            problem = f"{str(cells.iloc[at])!r} is unlike the target's other values; correct it, or list it under [missing_codes]"
+            problem = f"{str(cells.iloc[at])!r} is unlike the target's other values; "
+            problem += "correct it, or list it under [missing_codes]"
             faults.append(str(tables[files.holders(name)[0]].error(name, at, problem)))
         target_lines.append(_target_line(name, cells if at is None else cells.drop(cells.index[at])))
 

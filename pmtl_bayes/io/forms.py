@@ -28,7 +28,7 @@ def _among(cells: pa.Array, texts: tuple[str, ...]) -> Array:
 
 
 def forms(table: Table) -> list[Form]:
-    """A form takes the columns since the last one's status, less any first ones that are filled without it."""
+    """A form takes the columns since the last status, less any first ones that are filled without it."""
     listed, start = [], 0
     for status, name in enumerate(table.names):
         if name.endswith(STATUS) and _among(table.columns[status], STATUSES).all():

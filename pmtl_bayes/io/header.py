@@ -102,7 +102,7 @@ def _is_terse(row: Sequence[str]) -> bool:
 
 
 def refuse_headless(source: str, rows: Sequence[Sequence[str]], wanted: Collection[str]) -> None:
-    """Refuse a first row that is like the others: a number above numbers, and a word that comes again below."""
+    """Refuse a first row that is like the others: numbers above numbers, and words that come again."""
     header, body = rows[0], [row for row in rows[1:] if len(row) == len(rows[0])]
     if len(body) < 4 or header_score(header, wanted)[0]:
         return
@@ -122,6 +122,7 @@ def refuse_headless(source: str, rows: Sequence[Sequence[str]], wanted: Collecti
     )
     if sum(alike) >= max(0.7 * len(alike), 2) and not (numbered or scale or distinct_ids):
         raise InputError(
-            f"{source} seems to have no header: its first row ({', '.join(header[:4])[:60]}) is like the others; "
+            f"{source} seems to have no header: its first row ({', '.join(header[:4])[:60]}) "
+            "is like the others; "
             "add a line of column names above it"
         )

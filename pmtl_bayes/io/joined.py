@@ -93,7 +93,8 @@ def read_tables(
                 else "a long table of id, variable and value"
             )
             raise InputError(
-                f"{table.source} seems to be {shape}; in the TOML file, put {layout_line(file, guess)} under [layout]"
+                f"{table.source} seems to be {shape}; "
+                f"in the TOML file, put {layout_line(file, guess)} under [layout]"
             )
         tables[file] = without_unopened(table)
     return tables

@@ -78,7 +78,7 @@ def long_columns(table: Table, id_name: str | None) -> dict[str, str] | None:
 
 
 def transposed(table: Table, id_name: str) -> Table:
-    """The first column names the variables. Columns that describe those, such as a gene's symbol, are left out."""
+    """The first column names the variables. Others about those, such as a gene's symbol, are left out."""
     samples = [k for k, name in enumerate(table.names) if k and name and not _ANNOTATION.fullmatch(name)]
     if not samples:
         raise InputError(f"{table.source} has no column of a sample, so it cannot be transposed")
@@ -116,7 +116,8 @@ def widened(table: Table, id_name: str, variable: str, value: str) -> Table:
         raise table.error(
             value,
             at,
-            f"the id {ids[person[at]]!r} has two different values of {names[measure[at]]!r}; keep one, or give each visit its own id",
+            f"the id {ids[person[at]]!r} has two different values of {names[measure[at]]!r}; "
+            "keep one, or give each visit its own id",
         )
     first, used = np.unique(person, return_index=True)[1], {table.position(variable), table.position(value)}
     kept = [

@@ -78,7 +78,7 @@ def _only_sums(table: Table) -> bool:
 
 
 def _is_heading(table: Table) -> bool:
-    """Whether the first row has words where its columns have numbers, or a few answers that it is not among."""
+    """Whether the first row has words above numbers, or above a few answers that it is not among."""
     judged = foreign = 0
     for cells in table.columns[:200]:
         if is_text(cells) and (word := fold(cells[0].as_py() or "")) and word not in _GAPS:

@@ -32,7 +32,8 @@ def read_table(source: str | Path, wanted: Collection[str] = ()) -> Table:
         raise InputError(f"{path} is a pipe or a device; save the table to a file first")
     if suffix in _OTHER_FORMATS:
         raise InputError(
-            f"{path}: a table must be text, Parquet, .xlsx, .sav, .dta, .sas7bdat, .xpt or .h5mu, not {suffix}"
+            f"{path}: a table must be text, Parquet, .xlsx, .sav, .dta, .sas7bdat, .xpt or .h5mu, "
+            f"not {suffix}"
         )
     if is_parquet(path):
         table = read_parquet(path)

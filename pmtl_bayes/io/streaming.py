@@ -96,7 +96,7 @@ class Rest:
         return self.file.rows - len(self.sampled)
 
     def joined(self, sample: Training, schema: Schema, kept: Array, unit: float) -> Training:
-        """The `kept` rows of the sample, with this process's share of the others, whose weights go times `unit`."""
+        """The sample's `kept` rows, and this process's share of the others, with weights times `unit`."""
 
         def encode(batch: Batch) -> Training:
             X, y, given = self.read(schema, batch)

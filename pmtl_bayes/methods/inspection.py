@@ -37,7 +37,7 @@ class Inspection(State):
         return self.fitted_.assembly.numpyro_model(rows, labels, self.fitted_.adjustment(rows))
 
     def posterior_samples(self) -> dict[str, Array]:
-        """The fit's draws of every site of `numpyro_model`, on one leading axis, as `Predictive` takes them."""
+        """The fit's draws of the sites of `numpyro_model`, on one axis, as `Predictive` takes them."""
         check_is_fitted(self)
         return self.fitted_.assembly.posterior.thinned()
 

@@ -16,7 +16,7 @@ from pmtl_bayes.prediction.risks import probability_ends
 
 class Interpretation(State):
     def predict_proba_interval(self, X: Features, prob: float = 0.9) -> pd.DataFrame:
-        """Columns (target, class, "lower") and (target, class, "upper"): a credible interval for each probability."""
+        """Credible intervals of probabilities: columns (target, class, "lower"), and likewise "upper"."""
         check_prob(prob)
         table, rows = self._read(X)
         if not any(target.classes for target in self.schema_.targets):
@@ -36,7 +36,7 @@ class Interpretation(State):
     def explain(
         self, X: Features, target: Name, by: str = "column", label: Label | None = None
     ) -> pd.DataFrame:
-        """Shapley values: a column for each column or each view of `X`, and "base". A row sums to its prediction.
+        """Shapley values of each column or each view of `X`, and "base". A row sums to its prediction.
 
         That is the mean, or the probability of the class `label`, by default the last. A survival target's is
         the restricted mean. What a row lacks contributes nothing, and "base" is the prediction from nothing.

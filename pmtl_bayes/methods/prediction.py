@@ -38,7 +38,7 @@ class Probabilities(pd.DataFrame):
 
 
 class Prediction(State):
-    """`known` is a table of labels like `y`, with any columns and any gaps. The answer is then given those."""
+    """`known` is a table of labels like `y`, with any columns and any gaps. Answers are given those."""
 
     def _margins(self, X: Features, known: Labels | None) -> tuple[Table, list[Margin]]:
         table, rows = self._read(X)

@@ -32,12 +32,12 @@ class Structure(State):
         return np.array([f"{LATENT}{k}" for k in range(width)], object)
 
     def loadings(self) -> pd.DataFrame:
-        """Columns by factors: how far a unit of each factor of `transform` moves each column, in its own units."""
+        """Columns by factors: how far a unit of each factor moves each column, in its own units."""
         check_is_fitted(self)
         return factors.loadings(self)
 
     def variance_explained(self, X: Features) -> pd.DataFrame:
-        """Views by factors: the share of each view's standardised variance in these rows that each explains."""
+        """Views by factors: the share of each view's standardised variance that each factor explains."""
         return factors.variance_explained(self, self._read(X)[1])
 
     def write_factors(self, data: mudata.MuData) -> None:

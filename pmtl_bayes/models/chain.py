@@ -21,7 +21,7 @@ from scipy.special import logsumexp, softmax
 
 from pmtl_bayes.arrays import Array, Record
 
-PARTICLES, BLIND = 64, 24  # of a filter that meets evidence, and of the one before it that finds the offsets
+PARTICLES, BLIND = 64, 32  # of a filter that meets evidence, and of the one before it that finds the offsets
 TOLERANCE, NEWTON_STEPS, LONGEST = 5e-4, 30, 3.0  # for the offsets
 SLACK = (
     0.05  # the probability by which a margin gives way, for each unit that its offset leaves the fitted one
@@ -50,7 +50,7 @@ def context(step: Step, means: Array) -> Array:
 
 
 def inputs(scores: Array, means: Array, products: Array) -> Array:
-    """What earlier labels tilt a step through: their scores and (2, ·) `products` of them, less the means'."""
+    """What earlier labels tilt a step through: their scores and (2, ·) `products`, less the means'."""
     first, second = products
     crossed = scores[..., first] * scores[..., second] - means[..., first] * means[..., second]
     return np.concatenate([scores - means, crossed], -1, dtype="float32")
@@ -86,7 +86,7 @@ def solve_offsets(kernel: Array, weights: Array, masses: Array) -> Array:
 
 
 def resample(weights: Array, most: int, rng: np.random.Generator, shared: bool) -> tuple[Array, Array, Array]:
-    """At most `most` of each row's candidates, their new weights, and the weight below which they were thinned.
+    """At most `most` of each row's candidates, their new weights, and the weight where thinning began.
 
     Heavier candidates are kept as they are. With `shared` random numbers, no row depends on its batch.
     """

@@ -1,4 +1,4 @@
-"""Quadrianto et al.'s own model: linear classifiers on fixed features, coupled by their mutual information."""
+"""Quadrianto et al.'s own model: linear classifiers on fixed features, coupled by mutual information."""
 
 from typing import NamedTuple
 

@@ -136,7 +136,7 @@ class Gaussian(Record, tag="gaussian"):
     def spread(
         self, x: Array, noise: Array | None = None, others: Sequence[Gaussian] = ()
     ) -> tuple[Array, Array, Array]:
-        """The conditional mean and variance, and (draws, n, d) normal `noise` with the conditional correlations.
+        """The conditional mean and variance, and (draws, n, d) `noise` given the conditional correlations.
 
         With `others`, a Gaussian for each draw, the noise is moved to where that one would have put it, to
         first order, so that the draws still share each pattern's factor.

@@ -116,7 +116,7 @@ def outcomes(
 
 
 def _gain(fitted: Fitted, parts: Sequence[Array], weights: Array | None = None) -> Array:
-    """(n, T), from each family's summaries after each result, and their (results, n) weights with a mean of 1."""
+    """(n, T), from each family's summaries after each result. The (results, n) weights have a mean of 1."""
     gain, by_result = (
         np.empty((parts[0].shape[1], len(fitted.heads))),
         1 if weights is None else weights[..., None],

@@ -102,7 +102,7 @@ def _products(weights: Array, owner: Array) -> Array:
 def fit_chain(targets: list[int], steps: list[Step], mass: Array) -> Chain:
     """An unknown label enters later steps as its expectation under the earlier ones.
 
-    Those rows get offsets of their own, which are not kept. Otherwise their wider spread would dilute the fit.
+    Those rows get offsets of their own, which are not kept. Or their wider spread would dilute the fit.
     """
     unknown = np.column_stack([(step.evidence == 1).all(1) for step in steps])
     scores, means, owner = np.zeros((len(mass), 0)), np.zeros((len(mass), 0)), np.zeros(0, int)

@@ -112,9 +112,7 @@ def _changes(
                 (target.follow_up.decode(labels)[0] if target.follow_up else target.decode(labels))
                 - before.ravel()
             )
-        half = stdtrit(16, (1 + prob) / 2) * np.sqrt(
-            np.hypot(change.var(), spread**2 * np.mean(noise[:, t] ** 2))
-        )
+        half = stdtrit(16, (1 + prob) / 2) * np.sqrt(max(change.var(), spread**2 * np.mean(noise[:, t] ** 2)))
         yield tuple(change.mean() + side * half if applies[:, t].any() else np.nan for side in (0, -1, 1))
 
 

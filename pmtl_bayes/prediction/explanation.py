@@ -34,7 +34,7 @@ def in_units(target: Target, margin: Margin) -> Array:
 
 
 def shapley_design(players: int) -> tuple[Array, Array]:
-    """Coalitions, (k, players) with the empty one first, and the weights that make Shapley values of their worths.
+    """Coalitions, (k, players) with the empty one first, and their weights in the Shapley values.
 
     With many players they lie along random orders, each with its reverse. The values still sum to the whole.
     """
@@ -99,7 +99,8 @@ def explain(
         raise InputError(f'by must be "column" or "view", not {by!r}')
     if label is not None and label not in target.classes:
         raise InputError(
-            f"target {show(name)} has no class {show(label)}; its classes are {listing(target.classes) or 'none'}"
+            f"target {show(name)} has no class {show(label)}; "
+            f"its classes are {listing(target.classes) or 'none'}"
         )
     (names, owners), column = _players(schema, rows, by), -1 if label is None else target.classes.index(label)
     check_limit(len(names), MOST_PLAYERS, f"{by}s to explain by", 'use by="view"')

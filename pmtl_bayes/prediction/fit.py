@@ -41,7 +41,7 @@ def fit_rows(training: Training) -> tuple[Fitted, HeldOut | None, Array]:
         training = replace(training.take(held_out.positions), weights=held_out.mass, multiplicity=None)
 
     def predictor(index: Array, draws: int | None) -> Predictor:
-        """Of training rows. One joint posterior has no held-out predictions, and overfits too little to need them."""
+        """Of training rows. A joint posterior has no held-out predictions, and overfits little."""
         rows = training.rows.take(index)
         given = (
             assembly.predictor(rows, draws)

@@ -1,8 +1,8 @@
 """Credible intervals for probabilities.
 
-On the scale of log odds a probability is taken to be normal. Its variance combines that over the
-posterior's draws with what the weights that are integrated out leave unknown. Both measure the level and the
-slope on the same labels, so the two are added as a root sum of squares.
+On the scale of log odds a probability is taken to be normal. Its variance is that over the
+posterior's draws, or what the weights that are integrated out leave unknown, whichever is greater. Both rest
+on the same labels, so their sum would count those twice.
 """
 
 import numpy as np
@@ -39,7 +39,7 @@ def _ends(fitted: Fitted, rows: Rows, prob: float) -> dict[int, Array]:
                 blank[:, None], p * (1 - p), (p * (1 - p) + base.masses * (1 - base.masses)) / 2
             )
             half = ndtri((1 + prob) / 2) * np.sqrt(
-                np.hypot(logits.var(0), share[:, None] / information) + between[:, [t]]
+                np.maximum(logits.var(0), share[:, None] / information) + between[:, [t]]
             )
             ends[t] = expit(logit(p)[..., None] + half[..., None] * [-1, 1])
     return ends

@@ -2,7 +2,7 @@
 
     factor on the variance = level · (trees^power + Σ loss) / (1 + Σ allowance)
 
-The trees predict the size of held-out residuals from the row's cells. The sums run over the row's gaps. A gap's
+The trees predict the size of held-out residuals from the row's cells. The sums run over its gaps. A gap's
 loss is the mean squared change that hiding it makes in the prediction, so it widens an interval even if no
 training row had it. Its allowance is what the model's own variance grows by, which the loss replaces.
 """
@@ -28,8 +28,8 @@ from pmtl_bayes.stacked.masking import hidden_views, without_cells
 
 COPIES, FOLDS, FEWEST = 3000, 3, 30
 POWERS = (1, 1.05, 1.1, 1.2, 1.35)  # early stopping leaves the trees too flat, which a power undoes
-GROWTH = Growth(depth=3, sample=1500, prior=3.0, least_gain=6.0)
-# The trees predict z² / (1 + z²), which no outlier can sway. This is its mean for a normal z of each variance.
+GROWTH = Growth(depth=3, rate=0.3, sample=1500, prior=40.0, least_gain=6.0)
+# The trees predict z² / (1 + z²), which no outlier can sway. This is its mean for normals of each variance.
 VARIANCES, (_NODES, _WEIGHTS) = np.geomspace(1e-3, 1e3, 49), hermegauss(120)
 SIZES = (1 - 1 / (1 + VARIANCES[:, None] * _NODES**2)) @ _WEIGHTS / _WEIGHTS.sum()
 
@@ -46,7 +46,7 @@ def _normal_scores(forecast: Forecast, labels: Array, rng: np.random.Generator) 
 
 
 def _read(graph: Graph, rows: Rows) -> tuple[Array, Array]:
-    """The trees' table, and the gaps: the missing cells of the views that a row has, and then the other views."""
+    """The trees' table, and the gaps: missing cells of the views that a row has, then missing views."""
     cells = graph.leading(graph.encode(rows))
     stray = np.isnan(cells) & rows.present.repeat([node.joint for node in graph.nodes], 1)
     return np.hstack([filled(cells), ~rows.present], dtype="float32"), np.hstack([stray, ~rows.present])
@@ -69,7 +69,7 @@ def _changes(before: Forecast, after: Forecast, by_view: Array) -> Array:
 
 
 def _calibration(squares: Array, trees: Array, sums: Array, mass: Array) -> Array:
-    """The likeliest power, the mean of the trees under it, and the level that keeps the mean squared residual."""
+    """The likeliest power, the trees' mean under it, and the level that keeps the mean squared residual."""
     weights, squares = mass[:, None] * ~np.isnan(squares), filled(squares)
 
     def mean(values: Array) -> Array:

@@ -3,6 +3,9 @@
 The gradients are those of the NumPyro density `models.gpmt.gpmt`, on one row that stands for all of them.
 The paper's step √(1 / (t n + j)) has no units, and diverges on most data. Here it applies to parameters in
 units of their curvature, times a gain: a pass that raises the objective is undone, and the gain halved.
+
+Hedge on the views' own losses ends at the best single view, whatever blend the data follow. So a view's loss
+is here the objective's slope in its δ (exponentiated gradient; Kivinen and Warmuth, 1997), as in `map`.
 """
 
 from dataclasses import replace
@@ -26,6 +29,7 @@ from pmtl_bayes.models.mutual_information import joint_table, pointwise
 from pmtl_bayes.runtime.progress import track
 
 LEG = 20_000  # rows, about, between updates of the progress bar
+STRIDES = np.float32([0, 0.1, 0.5, 2, 8])  # the multiples of a pass's losses, of which δ takes the best
 
 
 class BgdOptions(TypedDict, total=False):
@@ -36,7 +40,8 @@ class BgdOptions(TypedDict, total=False):
 class State(NamedTuple):
     flat: Tensor  # W, Z and the other shared parameters
     blend: Tensor  # M
-    losses: Tensor  # (m,) the sum of `view_losses` over the passes: L of Eq. 10
+    losses: Tensor  # (m,) the sum of the objective's slopes in δ over the passes: L of Eq. 10
+    regret: Tensor  # (m,) the sum of `view_losses`, negated
     gain: Tensor
     passes: Tensor
     converged: Tensor
@@ -52,8 +57,7 @@ def hedge(losses: Tensor, passes: Tensor) -> Tensor:
 def view_losses(spec: GpmtSpec, values: dict[str, Tensor], data: Batch) -> Tensor:
     """For each view, the mean loss of a label that is predicted from it alone, less that of the whole model.
 
-    Both are taken on the rows that have the view. Where all rows do, that shifts every loss alike and leaves
-    Eq. 10 as it is. Elsewhere it keeps a view from winning because its rows are the easy ones.
+    Both are taken on the rows that have the view. Their sum over the passes is Theorem 1's regret, negated.
     """
     known, each = ~jnp.isnan(data.labels), alone(spec, values, data)
     together = pooled(each, renormalised(values["delta"], data.present))
@@ -134,15 +138,26 @@ def _descend(
         before, after = jax.lax.map(lambda blocks: objective(blocks[0], blocks[1], data), both)
         better = after < before
         flat, blend = jnp.where(better, flat, state.flat), jnp.where(better, blend, state.blend)
-        losses = view_losses(spec, _values(density, flat, given(data, blend, delta)), data)
+        losses, last = state.losses, jnp.where(better, after, before)
+        regret = state.regret - view_losses(spec, _values(density, flat, given(data, blend, delta)), data)
+        if not frozen:
+
+            def at(delta: Tensor) -> Tensor:
+                return density.potential(flat, given(data, blend, delta), jacobian=False)
+
+            slope = jax.grad(at)(delta) / n
+            tried = losses + STRIDES[:, None] * (slope - delta @ slope)
+            values = jax.lax.map(lambda losses: at(hedge(losses, most)), tried)
+            losses, last = tried[jnp.nanargmin(values)], jnp.nanmin(values)
         return State(
             flat,
             blend,
-            state.losses + losses,
+            losses,
+            regret,
             jnp.where(better, 1.05, 0.5) * state.gain,
             t,
-            jnp.abs(before - after) < tolerance * n,
-            state.objective.at[t - 1].set(jnp.where(better, after, before)),
+            jnp.maximum(jnp.abs(before - after), before - last) < tolerance * n,
+            state.objective.at[t - 1].set(last),
         )
 
     return jax.lax.while_loop(lambda state: (state.passes < until) & ~state.converged, one_pass, state)
@@ -176,9 +191,8 @@ def fit_bgd(
     """
     fixed, start = framed.data.fixed, density.flatten()
     zeros, gain = partial(np.zeros, dtype=start.dtype), start.dtype.type(0.1)
-    state = State(
-        start, fixed["blend"], zeros(len(fixed["delta"])), gain, np.int32(0), np.False_, zeros(passes)
-    )
+    none = zeros(len(fixed["delta"]))
+    state = State(start, fixed["blend"], none, none, gain, np.int32(0), np.False_, zeros(passes))
     framed, leg = jax.device_put(framed), max(LEG // len(fixed["blend"]), 1)
     for until in track(range(leg, passes + leg, leg), "bgd", progress):
         state = jax.device_get(_descend(density, frozen, framed, state, min(until, passes), tolerance))
@@ -190,7 +204,7 @@ def fit_bgd(
         "converged": bool(state.converged),
         "objective": state.objective[: state.passes].astype(float),
     }
-    stats["regret"] = -state.losses.astype(float)
+    stats["regret"] = state.regret.astype(float)
     posterior = density.posterior("bgd", state.flat[None, None], framed, stats)
     delta = np.asarray(fixed["delta"] if frozen else hedge(state.losses, passes))
     return replace(posterior, samples=posterior.samples | {"delta": delta[None, None]})

@@ -93,7 +93,7 @@ def by_map(
 
 
 def by_cccp(problem: Problem, settings: Settings, rng: np.random.Generator) -> Posterior:
-    """The same mode, with the weights that only one coupled target has moving in turn against the linearised factor."""
+    """The same mode, with each coupled target's own weights moving in turn against the linear factor."""
     fixed = point_scales(problem)
     density, framed = problem.frame(
         [batch._replace(fixed=fixed) for batch in problem.batches], dictionary="maximised"

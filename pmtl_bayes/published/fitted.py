@@ -170,7 +170,7 @@ class Published(Record, tag="published"):
     def _merged(
         self, rows: Rows, known: Array | None, proposed: list[Array], joint: list[Array]
     ) -> list[Array]:
-        """Eq. 2 proposes whole views from other views. The joint Gaussian gives any other gap, or all given labels."""
+        """Eq. 2 proposes whole views. The joint Gaussian gives any other gap, and all if given labels."""
         asked = rows.present.any(1) & (True if known is None else np.isnan(known).all(1))
         views = zip(rows.present.T, proposed, joint, strict=True)
         return [np.where((asked & ~has)[:, None], *pair) for has, *pair in views]

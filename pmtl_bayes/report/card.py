@@ -22,9 +22,10 @@ def model_card(model: PartialMultiTask, rows: Rows) -> pd.DataFrame:
     absence = "is used as a predictor" if model.missingness == "informative" else "is taken to say nothing"
     items = {
         "Outcomes": abridge(targets, most=12),
-        "Predictors": f"{counted(columns, 'column')} in {counted(len(schema.views), 'view')}, scaled, and not selected by hand",
+        "Predictors": f"{counted(columns, 'column')} in {counted(len(schema.views), 'view')}, scaled",
         "Sample size": f"{counted(fitted.rows, 'row')} in training",
-        "Missing data": f"no row is dropped, and absence {absence}; {1 - rows.present.all(1).mean():.0%} of these rows lack a view",
+        "Missing data": f"no row is dropped, and absence {absence}; "
+        f"{1 - rows.present.all(1).mean():.0%} of these rows lack a view",
         "Model": headline(model),
         "Clustering": "no site was named"
         if schema.site is None
@@ -34,6 +35,7 @@ def model_card(model: PartialMultiTask, rows: Rows) -> pd.DataFrame:
         "Model updating": "none"
         if fitted.shift is None
         else "the intercepts were recalibrated on other rows",
-        "Software": f"pmtl-bayes {version('pmtl-bayes')}, with random_state {model.random_state if isinstance(model.random_state, int) else 'not fixed'}",
+        "Software": f"pmtl-bayes {version('pmtl-bayes')}, "
+        f"with random_state {model.random_state if isinstance(model.random_state, int) else 'not fixed'}",
     }
     return pd.DataFrame({"item": list(items), "this model": list(items.values())})

@@ -4,7 +4,7 @@ Everything happens among codes, which are a narrow view's own columns and a wide
 components, so nothing grows with the square of the number of columns. Two proposals are blended for each
 destination view. The δ-weighted single-view regressions of Eqs. 1-3 win where views are wide and redundant;
 the joint Gaussian, over each view's leading codes, wins where they are narrow, and fills single cells. It
-spans the labels too. So it is learned rightly where the gaps depend on them, and known labels inform the fill.
+spans the labels too. So it is learned rightly where gaps depend on them, and known labels inform the fill.
 """
 
 from collections.abc import Callable, Sequence

@@ -77,7 +77,7 @@ def calibrate(
     """Set each view's blend and widths by hiding it in `rows`, which the joint Gaussian has not seen.
 
     `proposals` are the edges' held-out proposals for those rows. They get a share only as far as they clearly
-    improve on the Gaussian that is given the `labels`' codes. If a view is measured because of the labels, they
+    improve on the Gaussian given the `labels`' codes. If a view is measured because of the labels, they
     also learn the rows that have it, and that is no gain for the rows that lack it.
     """
     row, view = np.nonzero(rows.present)

@@ -1,7 +1,7 @@
 """The fusion stage, in coordinates where its posterior is nearly normal.
 
 The labels pin down sums of the experts' weights, slope times δ. In the model's own logarithms such a
-constraint is a bent ridge that ends in a steep wall. A sampler crawls along one and diverges at the other, and
+constraint is a bent ridge that ends in a steep wall. A sampler crawls on one and diverges at the other, and
 a mean-field guide, which cannot follow it, would rather ignore a few labels. Here the weights are the
 coordinates, through a softplus: linear where large, logarithmic where small.
 """

@@ -156,3 +156,66 @@ def test_demo(run, tmp_path):
     assert done.status == 0, done.err
     assert "base_log_loss" in done.out and done.out.count("Participant") == 3
     assert "diabetes" in (tmp_path / "demo.html").read_text("utf-8")
+
+
+def test_labels_are_read_only_with_known_or_for_draws(table, run, model, new, tmp_path):
+    some = new.assign(sick=np.nan)
+    some.to_csv(tmp_path / "some.csv")
+    for flags, known in ([], None), (["--known"], some[["health", "pressure"]]):
+        printed = table("predict", "model.pmtl", tmp_path / "some.csv", *flags)
+        np.testing.assert_allclose(
+            printed["sick_p_yes"], model.predict_proba(new, known)["sick", "yes"], atol=1e-5
+        )
+    new[FEATURES].to_csv(tmp_path / "bare.csv")
+    assert "no column of any target" in run("predict", "model.pmtl", tmp_path / "bare.csv", "--known").err
+    gaps = new.index[new["lab_a"].isna()]
+    fits = [
+        table("impute", "model.pmtl", path, "--draws", 10)["lab_a"]
+        .groupby("id")
+        .mean()[gaps]
+        .corr(new["pressure"])
+        for path in (tmp_path / "bare.csv", "new.csv")
+    ]
+    assert fits[1] > max(fits[0], 0.7)
+
+
+def test_the_tables_for_a_paper(table, run, tmp_path):
+    risks = table("predict", "model.pmtl", "new.csv", "--risk-intervals")
+    assert risks["sick_p_yes"].between(risks["sick_p_yes_lower"], risks["sick_p_yes_upper"]).all()
+    shares = table("explain", "model.pmtl", "new.csv", "--target", "sick", "--by", "view")
+    np.testing.assert_allclose(shares.sum(axis=1), risks["sick_p_yes"], atol=1e-4)
+    assert (
+        run("effects", "model.pmtl", "new.csv", "--column", "lab_a", "-o", out := tmp_path / "out.csv").status
+        == 0
+    )
+    assert read(out, index_col=["target", "column"]).at[("pressure", "lab_a"), "lower"] > 0
+    assert run("validate", "train.csv", "--cv", 2, "-o", out).status == 0
+    scores = read(out, index_col=["target", "metric"])
+    assert 0.75 < scores.at[("sick", "auc"), "estimate"] < scores.at[("sick", "auc"), "upper"]
+
+
+def test_recalibrate_writes_a_model_and_never_over_other_files(run, model, new, tmp_path):
+    new.assign(pressure=new["pressure"] + 30).to_csv(data := tmp_path / "site.csv")
+    assert run("recalibrate", "model.pmtl", data, "-o", tmp_path / "site.pmtl").status == 0
+    moved = (
+        PartialMultiTask.load(tmp_path / "site.pmtl").predict(new)["pressure"]
+        - model.predict(new)["pressure"]
+    )
+    assert moved.mean() == pytest.approx(30, abs=4)
+    before = data.read_bytes()
+    assert run("fit", "train.csv", "-o", data).status == 1 and data.read_bytes() == before
+
+
+def test_a_weighted_survival_study_of_several_sites(run, table, new, tmp_path):
+    rng = np.random.default_rng(0)
+    study = new[FEATURES].assign(days=rng.exponential(90, 60).round(), died=rng.integers(2, size=60))
+    study.assign(hospital=[*"abc"] * 20, w=rng.uniform(1, 2, 60)).to_csv(data := tmp_path / "study.csv")
+    (spec := tmp_path / "study.toml").write_text(
+        'id = "id"\nweight = "w"\nsite = "hospital"\n[views]\nall = ["age", "lab_*"]\n[targets]\n'
+        'life = { kind = "survival", time = "days", event = "died" }\n'
+    )
+    assert run("fit", data, "--spec", spec, "-o", path := tmp_path / "study.pmtl").status == 0
+    expected = PartialMultiTask.load(path).predict_survival(read(data), [30]).iloc[:, 0]
+    np.testing.assert_allclose(
+        table("predict", path, data, "--time", 30)["life_past_30"], expected, atol=1e-5
+    )

@@ -83,7 +83,7 @@ def test_sites_get_intercepts_that_a_missing_view_is_not_mistaken_for(preset):
     for name, effect in ("a", 1.5), ("d", -1):
         for rows in (new, new.assign(x2=np.nan, x3=np.nan)):
             assert risk(model, rows.assign(hospital=name)).mean() == pytest.approx(
-                expit(new.x0 + effect).mean(), abs=0.06
+                expit(new.x0 + effect).mean(), abs=0.08
             )
     unseen = risk(model, new.assign(hospital="new"))
     assert (

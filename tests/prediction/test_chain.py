@@ -1,5 +1,6 @@
 """The particle filter, against sums over every combination of classes."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from scipy.special import softmax
 
 from pmtl_bayes.models import chain
-from pmtl_bayes.models.chain import Chain, Step
+from pmtl_bayes.models.chain import Chain, Step, mixture
 
 
 def random_chain(sizes, rng, rows=3):
@@ -57,3 +58,16 @@ def test_conditionals_are_those_of_the_whole_table(sizes, tolerance, seed, monke
             np.testing.assert_allclose(
                 masses[t][row], np.bincount(states[:, t], p, size) / p.sum(), atol=tolerance
             )
+
+
+def test_a_mixture_weighs_its_chains_by_the_evidence(monkeypatch):
+    monkeypatch.setattr(chain, "SLACK", 0.0)
+    (first, steps), rng = random_chain((2, 2, 2), np.random.default_rng(0)), np.random.default_rng(1)
+    second = replace(random_chain((2, 2, 2), rng)[0], targets=(2, 1, 0))
+    states, p = enumerated(first, steps, 0)
+    p = (p + enumerated(second, steps[::-1], 0)[1].reshape(2, 2, 2).T.ravel()) * (
+        states[:, 1:] == [0, 1]
+    ).all(1)
+    given = [steps[0], *(s._replace(evidence=s.evidence * np.eye(2)[k]) for k, s in enumerate(steps[1:]))]
+    masses = mixture([first, second], given, 64).masses[0][0]
+    np.testing.assert_allclose(masses, np.bincount(states[:, 0], p) / p.sum(), atol=2e-3)

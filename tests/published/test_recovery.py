@@ -10,8 +10,7 @@ DELTA, NOISE = np.array([0.75, 0.25]), 0.4
 SLOPES = np.array([[1.0, -0.5, 0.0], [0.0, 1.0, 0.8]])
 
 
-@pytest.fixture(scope="module")
-def model():
+def fit(**options):
     rng, n = np.random.default_rng(0), 1500
     x = 0.6 * rng.normal(size=(n, 1, 1)) + 0.8 * rng.normal(size=(n, 2, 3))
     has = np.array([[1, 1], [1, 0], [0, 1]])[rng.integers(3, size=n)]
@@ -21,7 +20,12 @@ def model():
         {"one": list("abc"), "two": list("def")},
         pd.DataFrame({"y": mean + NOISE * rng.normal(size=n)}),
     )
-    return PartialMultiTask(views, preset="gpmt", latent_size=3, lambda1=0, lambda2=0).fit(X, y)
+    return PartialMultiTask(views, preset="gpmt", latent_size=3, lambda1=0, lambda2=0, **options).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit()
 
 
 def test_delta_the_coefficients_and_the_noises_are_recovered(model):
@@ -61,3 +65,7 @@ def test_the_coefficients_and_the_intercept_give_the_predictions_in_the_users_un
     np.testing.assert_allclose(design @ slopes + float(posterior["intercept"]), predicted, rtol=1e-3)
     np.testing.assert_allclose(slopes[["age", "dose", "sex=m"]], [2, 900, 15], rtol=0.25)
     assert 4 < posterior["real_noise"] < 15
+
+
+def test_bgd_recovers_the_same_delta():
+    np.testing.assert_allclose(fit(inference="bgd").posterior_samples()["delta"][0], DELTA, atol=0.04)

@@ -48,7 +48,7 @@ class Numbers(Distribution, Protocol):
         """The distribution function just below y, and at y."""
 
     def nodes(self) -> tuple[Array, Array]:
-        """For quadrature, on a new first axis: the distribution function between cells, and a value in each."""
+        """For quadrature, on a new first axis: F between cells, and a value in each."""
 
 
 class Classes(NamedTuple):

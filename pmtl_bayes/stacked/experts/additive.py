@@ -49,7 +49,7 @@ class Additive(Record, tag="additive"):
 
     @classmethod
     def suits(cls, training: Training, pairs: Pairs) -> bool:
-        """It needs enough labels for its columns, or the choice of columns would flatter its held-out scores."""
+        """It needs enough labels for its columns, or choosing those would flatter its held-out scores."""
         if not Trees.suits(training, pairs):
             return False
         width, owner = int(np.sum(widths(training))), owners(training.heads)

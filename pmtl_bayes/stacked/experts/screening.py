@@ -29,7 +29,7 @@ def _strengths(x: Array, outputs: Array) -> Array:
 def widths(training: Training) -> tuple[Array, Array]:
     """For each view, at most how many leading codes and how many of its own columns.
 
-    With few rows for each column and many outputs, trees are dear. A view then gives its columns only if a few
+    With few rows a column and many outputs, trees are dear. A view then gives its columns only if a few
     of them stand out: where they all say a little, as in an image, the kernels do better and sooner.
     """
     rows, codes = training.rows, joint_widths(training.rows)
@@ -49,7 +49,7 @@ def widths(training: Training) -> tuple[Array, Array]:
 
 
 def screened(reader: Reader, training: Training) -> Reader:
-    """Where a view has too many columns, those most correlated with some output are kept (Fan and Lv, 2008)."""
+    """Of too many columns, those most correlated with some output are kept (Fan and Lv, 2008)."""
     (codes, counts), columns = widths(training), {}
     for v in np.flatnonzero(counts * training.rows.present[:ROWS].any(0)).tolist():
         strength = _strengths(

@@ -78,7 +78,7 @@ class Trees(Record, tag="trees"):
 
     @classmethod
     def suits(cls, training: Training, pairs: Pairs) -> bool:
-        """Thresholds lie in columns, so a fair part of the table must be those, and not principal directions."""
+        """Thresholds lie in columns, so a fair part of the table must be those, and not directions."""
         if len(owners(training.heads)) > MOST_OUTPUTS or len(training) < FEWEST_ROWS:
             return False
         (codes, columns), blocks = widths(training), training.rows.blocks
