@@ -7,6 +7,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import board
 import numpy as np
@@ -82,6 +83,27 @@ def harm(args):
     table(row(*case, how) for case in CASES for how in ("shuffled", "unrelated"))
 
 
+def preset(args):
+    """The preset's first label set: alone, with its partner's weights, and with the factor too."""
+
+    def row(name):
+        cases, gpmt = seeds(args, name, (100, 2000)), partial(scores, preset="gpmt")
+        ways = {"alone": 0, "shared weights": 1e-6, "and the factor": "auto"}
+        errors = {
+            way: np.mean([gpmt(case, mi_weight=w)["error", "a"] for case in cases]) for way, w in ways.items()
+        }
+        unrelated = [spoiled(case, "unrelated") for case in cases]
+        change = np.mean([(gpmt(case) / gpmt(case, mi_weight=0))["log_loss", "a"] - 1 for case in unrelated])
+        fewer = 1 - errors["and the factor"] / errors["alone"]
+        return (
+            {"data": name}
+            | errors
+            | {"fewer errors": f"{fewer:.0%}", "log loss if unrelated": f"{change:+.1%}"}
+        )
+
+    table(map(row, ("ng20", "mnist5k")))
+
+
 def cost(args):
     """Seconds of a fit, once compiled."""
 
@@ -116,7 +138,7 @@ def mapping(args):
 
 
 if __name__ == "__main__":
-    PARTS = [gains, harm, mapping, cost]
+    PARTS = [gains, harm, mapping, preset, cost]
     arguments = parser(__doc__, PARTS)
     arguments.add_argument("--seeds", type=int, nargs="+", default=range(5))
     run_parts(PARTS, arguments.parse_args())

@@ -1,4 +1,4 @@
-"""Time and loss beside the peers, on the same cores.
+"""Time and loss beside the peers, on the same cores: put `taskset -c 0` first for one core each.
 
     uv run --group benchmarks python benchmarks/speed.py FOLDER
 
@@ -139,6 +139,6 @@ def one_row(args):
 if __name__ == "__main__":
     PARTS = [refit, one_row, survey, lightgbm, mofa]
     arguments = parser(__doc__, PARTS)
-    arguments.add_argument("--sets", nargs="+", choices=board.NAMES, default=board.NAMES)
+    arguments.add_argument("--sets", nargs="+", choices=board.NAMES + board.FIELD, default=board.FIELD)
     arguments.add_argument("--seed", type=int, default=1, help="of the split; the board uses 0")
     run_parts(PARTS, arguments.parse_args())

@@ -117,6 +117,13 @@ def add_trees(levels: Array, lots: Lots, growth: Growth, trees: tuple[Array, ...
     return column, cut, value.reshape(len(eta), -1)
 
 
+def promise(levels: Array, slope: Array) -> Array:
+    """How often each column is offered at first: more if its ranks go with the slope of some output."""
+    x = levels[:, :5000] - levels[:, :5000].mean(1, keepdims=True, dtype="float32")
+    squares = (x @ slope[:, :5000].T) ** 2 / (x**2 @ slope[:, :5000].T ** 2 + 1e-9)
+    return np.clip(squares.max(1) / 8, 1, 1 + len(levels) / 25).astype(float)
+
+
 def pieces(eta: Array) -> int:
     """How many threads a round's trees are worth. The trees do not depend on it."""
     return min(2 ** int(np.log2(max(eta.size // PIECE, 1))), len(eta))
@@ -148,7 +155,7 @@ def boost(
     taught, held = fold != np.arange(count)[:, None], fold * n + np.arange(n)
     eta = np.repeat(start[:, None], count, axis=1).astype("float32")
     best, best_loss, kept = start.copy(), np.full(outputs, np.inf), np.zeros(outputs, int)
-    active, grown, use = np.arange(outputs), [], np.ones(len(levels))
+    active, grown, use = np.arange(outputs), [], promise(levels, known * slope)
     goal, losses = (link_loss(rival.T, y, logistic[:, None]) * known).sum(1, dtype=float), []
     for round_ in track(range(ROUNDS + 1), "trees", progress):
         out = eta.reshape(len(active), -1).take(held, axis=1)

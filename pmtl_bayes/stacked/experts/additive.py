@@ -17,7 +17,7 @@ from pmtl_bayes.runtime.parallel import each
 from pmtl_bayes.stacked.experts.base import Inputs, Scores, Stage
 from pmtl_bayes.stacked.experts.ridge import PROBES
 from pmtl_bayes.stacked.experts.screening import widths
-from pmtl_bayes.stacked.experts.trees import Trees
+from pmtl_bayes.stacked.experts.trees import MANY_OUTPUTS, Trees
 from pmtl_bayes.stacked.outputs import Scale
 
 LABELS = 0.5  # the fewest for each column and output
@@ -50,7 +50,7 @@ class Additive(Record, tag="additive"):
     @classmethod
     def suits(cls, training: Training, pairs: Pairs) -> bool:
         """It needs enough labels for its columns, or choosing those would flatter its held-out scores."""
-        if not Trees.suits(training, pairs):
+        if len(owners(training.heads)) > MANY_OUTPUTS or not Trees.suits(training, pairs):
             return False
         width, owner = int(np.sum(widths(training))), owners(training.heads)
         labelled = (~np.isnan(training.labels)).sum(0)[owner].sum()

@@ -13,7 +13,6 @@ from pmtl_bayes.inference.laplace import link_loss
 from pmtl_bayes.inference.sampling import folds
 from pmtl_bayes.inference.sharded import local_share
 from pmtl_bayes.models.bases import filled
-from pmtl_bayes.models.families import owners
 from pmtl_bayes.models.mutual_information import Pairs
 from pmtl_bayes.models.trees import Forest
 from pmtl_bayes.runtime.progress import track
@@ -22,13 +21,15 @@ from pmtl_bayes.stacked.experts.screening import widths
 from pmtl_bayes.stacked.masking import hidden_views
 from pmtl_bayes.stacked.outputs import Scale
 
-FOLDS, MOST_OUTPUTS, FEWEST_ROWS = 4, 32, 60
+FOLDS, FEWEST_ROWS = 4, 60
+MANY_OUTPUTS, TRIED = 32, 6  # past so many, trees are first tried on a few
 SHALLOW = Growth(rate=0.15, prior=8.0)
 DEEP = Growth(depth=6, sample=2000, prior=6.0)
 FURTHER = Growth(depth=7, sample=8000, prior=30.0)
 AHEAD, CLEAR = 0.1, 20  # the least lead that calls for deep trees: a share of what trees explain, and nats
 COPIES, COPY_ROWS = 8, 50_000  # the most further copies that each lack one view, and their rows in all
 FURTHER_ROWS, FURTHER_CELLS = 2_000_000, 100_000_000  # the most that are held beyond the sample, a byte each
+NO_TREES = Forest(np.zeros((0, 1), "int16"), np.zeros((0, 1)), np.zeros((0, 2)), np.zeros(0, int))
 
 
 def table(inputs: Inputs) -> Array:
@@ -69,6 +70,23 @@ def from_further_rows(stage: Stage, sample: Array) -> Forest | None:
     return boost_once(sample, batches, targets.scale.logistic, FURTHER, rng)
 
 
+def worth_growing(stage: Stage, fold: Array) -> bool:
+    """Whether, on a few outputs, trees are well ahead of the views' experts, however those are sharpened."""
+    targets, rng = stage.targets, stage.training.rng.spawn(1)[0]
+    some = rng.permutation(len(targets.owner))[:TRIED]
+    y, start, logistic = targets.linked[:, some], targets.scale.log_odds[some], targets.scale.logistic[some]
+
+    def loss(scores: Array) -> float:
+        return targets.mass @ filled(link_loss(scores + start, y, logistic)).sum(1, dtype=float)
+
+    pooled = stage.scores[0].pooled_views(targets.scale)[:, some]
+    rival = min((factor * pooled for factor in (1, 1.5, 2.5, 4)), key=loss)
+    added = boost(
+        table(stage.inputs[0]), y, start, rival + start, logistic, fold, targets.mass, SHALLOW, rng
+    )[1]
+    return loss(rival) - loss(added) > max(AHEAD * (loss(0 * y) - loss(added)), CLEAR)
+
+
 @dataclass(frozen=True)
 class Trees(Record, tag="trees"):
     forest: Forest
@@ -79,7 +97,7 @@ class Trees(Record, tag="trees"):
     @classmethod
     def suits(cls, training: Training, pairs: Pairs) -> bool:
         """Thresholds lie in columns, so a fair part of the table must be those, and not directions."""
-        if len(owners(training.heads)) > MOST_OUTPUTS or len(training) < FEWEST_ROWS:
+        if len(training) < FEWEST_ROWS:
             return False
         (codes, columns), blocks = widths(training), training.rows.blocks
         narrow = sum(
@@ -97,6 +115,8 @@ class Trees(Record, tag="trees"):
         targets, rng, copies = stage.targets, stage.training.rng, list(map(table, stage.inputs))
         scale, y, fold = targets.scale, targets.linked, folds(len(copies[0]), FOLDS, targets.groups, rng)
         rivals = [copy.linked[0] if copy.linked else copy.pooled_views(scale) for copy in stage.scores]
+        if y.shape[1] > MANY_OUTPUTS and not worth_growing(stage, fold):
+            return cls(NO_TREES), [copy.plus(cls(NO_TREES), np.zeros_like(y)) for copy in stage.scores]
         first = from_further_rows(stage, copies[0])
 
         def grown(more: list[Array], growth: Growth) -> tuple[Forest, list[Array]]:

@@ -1,0 +1,62 @@
+"""The loss and the time on both sides of each threshold on the data's shape.
+
+    uv run python benchmarks/cliffs.py
+
+The truth has steps and an interaction in four columns, and the other columns are noise. The loss is the log
+loss above the truth's, as a mean over three samples. The time is that of a fit once compiled.
+"""
+
+import time
+
+import numpy as np
+import pandas as pd
+from harness import parser, run_parts, table
+from scipy.special import expit, rel_entr
+
+from pmtl_bayes import PartialMultiTask
+
+STEPS = [
+    ("columns", 64, {}),
+    ("columns", 100, {}),
+    ("columns", 384, {}),
+    ("targets", 4, {"columns": 300}),
+    ("targets", 32, {}),
+    ("targets", 64, {}),
+    ("rows", 59, {}),
+    ("rows", 20_000, {}),
+    ("views", 16, {"columns": 100}),
+]
+
+
+def measure(seed, rows=2000, columns=8, targets=1, views=1):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows + 3000, columns))
+    steps = np.column_stack([x[:, 0] > 0.5, x[:, 1] > 1, (x[:, 2] > 0) & (x[:, 3] > 0)])
+    p = expit(steps @ (rng.choice([-1, 1], (targets, 3)) * [3, 2, 2]).T - 0.5)
+    parts = {f"view{v}": part.tolist() for v, part in enumerate(np.array_split(np.arange(columns), views))}
+    start, y = time.perf_counter(), pd.DataFrame(rng.random(p.shape) < p)
+    model = PartialMultiTask(parts, "binary").fit(x[:rows], y[:rows])
+    seconds, q = time.perf_counter() - start, model.predict_proba(x[rows:]).to_numpy()[:, 1::2]
+    return (rel_entr(p[rows:], q) + rel_entr(1 - p[rows:], 1 - q)).mean(), seconds
+
+
+def sweep(args):
+    """At each threshold, and one past it."""
+
+    def row(axis, size, shape):
+        runs = np.array(
+            [[measure(seed, **shape, **{axis: n}) for seed in range(3)] for n in (size, size + 1)]
+        )
+        (before, after), (quick, slow) = runs[..., 0].mean(1), runs[..., 1].min(1)
+        return {
+            "step": f"{size:,} to {size + 1:,} {axis}",
+            "loss": before,
+            "then": after,
+            "time, after over before": slow / quick,
+        }
+
+    table(row(*step) for step in STEPS)
+
+
+if __name__ == "__main__":
+    run_parts([sweep], parser(__doc__, [sweep], folder=False).parse_args())
