@@ -21,8 +21,7 @@ def pool(
 
     `df` is the degrees of freedom that a complete table would leave (Barnard and Rubin, 1999). The result has
     a row for each estimate, and the columns `estimate`, `std_error`, `df`, `lower`, `upper` and
-    `missing_share`,
-    the share of the variance that is due to the gaps.
+    `missing_share`, the share of the variance that is due to the gaps.
     """
     check_prob(prob)
     values, squares = (pd.DataFrame(list(part), dtype=float) for part in (estimates, variances))

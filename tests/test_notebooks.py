@@ -31,9 +31,23 @@ def run(monkeypatch):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_stores_no_output_and_has_a_test(path):
-    assert all(cell["outputs"] == [] and cell["execution_count"] is None for cell in code_cells(path))
-    assert f"test_{path.stem}" in globals()
+def test_a_notebook_is_small_stores_its_output_and_has_a_test(path):
+    cells = code_cells(path)
+    assert [cell["execution_count"] for cell in cells] == list(range(1, len(cells) + 1))
+    assert path.stat().st_size < 500_000 and f"test_{path.stem}" in globals()
+
+
+def test_clinical_study(run):
+    variables = run("clinical_study")
+    assert variables["result"].scores.at[("survival", "concordance"), "lower"] > 0.55
+    assert 'kind = "survival"' in (variables["folder"] / "pmtl.toml").read_text()
+
+
+def test_multi_omics(run):
+    variables = run("multi_omics")
+    assert (variables["agreement"].max(axis=1) > 0.6).all() and variables["scores"].at[
+        "subtype", "error"
+    ] < 0.2
 
 
 def test_posterior_analysis(run):

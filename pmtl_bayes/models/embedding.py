@@ -47,6 +47,21 @@ def misfit(h: Tensor, backward: Tensor, cells: Tensor, seen: Tensor) -> Tensor:
     return seen * (h @ backward - cells) ** 2
 
 
+def reconstructing(
+    cells: Array, present: Array, backward: Array, widths: tuple[int, ...], strength: float, covariance: Array
+) -> Array:
+    """The mode of h under the reconstruction of a row's views and a normal prior, as in factor analysis.
+
+    Unlike Σ δ_i h_i, it gives a factor that only one view has the same scale whatever else the row has.
+    """
+    grams = np.array([part @ part.T for part in np.split(backward, np.cumsum(widths)[:-1], 1)])
+    h, (patterns, which) = strength * cells @ backward.T, np.unique(present, axis=0, return_inverse=True)
+    for k, pattern in enumerate(patterns):
+        system = np.eye(len(backward)) + strength * np.tensordot(pattern, grams, 1) @ covariance
+        h[which == k] = np.linalg.solve(system, h[which == k].T).T @ covariance
+    return h
+
+
 def _inverse(total: Tensor) -> Tensor:
     """1 / total, and 0 where that is 0."""
     return (total > 0) / (total + (total == 0))

@@ -31,7 +31,7 @@ from pmtl_bayes.published.coding import Coded, ViewCoder, encode
 from pmtl_bayes.published.completion import Completer, noise_profile
 from pmtl_bayes.published.disagreement import Disagreement
 from pmtl_bayes.published.factors import Orientation
-from pmtl_bayes.published.problem import BATCH, Problem, as_batch, joined
+from pmtl_bayes.published.problem import BATCH, UNLABELLED, Problem, as_batch, joined
 from pmtl_bayes.published.quantities import identified
 from pmtl_bayes.published.start import base_rates
 from pmtl_bayes.stacked.completion import Graph
@@ -57,6 +57,7 @@ class Published(Record, tag="published"):
     learned: Array | None = None  # see `Batch`
     disagreement: Disagreement | None = None
     orientation: Orientation | None = None
+    covariance: Array | None = None  # of h, in a fit without labels
 
     cut = False
 
@@ -71,10 +72,12 @@ class Published(Record, tag="published"):
         strengths = float(first.lambda1), float(first.lambda2)
         scale, sample = problem.start.head_scale, problem.sample
         fit = cls(spec, problem.coders, posterior, profile, scale, problem.graph, strengths, first.learned)
-        h = fit._latent(Coded(sample.inputs, sample.present, sample.cells, sample.seen))[
-            sample.present.any(1)
-        ]
-        return replace(fit, orientation=Orientation.learn(h, np.hstack(fit._backward())))
+        coded, has = Coded(sample.inputs, sample.present, sample.cells, sample.seen), sample.present.any(1)
+        if not spec.heads:
+            fit = replace(fit, covariance=np.atleast_2d(np.cov(fit._latent(coded)[has].T, bias=True)))
+        return replace(
+            fit, orientation=Orientation.learn(fit._latent(coded)[has], np.hstack(fit._backward()))
+        )
 
     @property
     def heads(self) -> tuple[Head, ...]:
@@ -146,6 +149,11 @@ class Published(Record, tag="published"):
     def _latent(self, coded: Coded) -> Array:
         """The posterior mean of h. No engine lets the latent space rotate between draws."""
         kept = self.posterior.thinned(FEW)
+        if self.covariance is not None and self.strengths is not None:
+            backward, strength = kept["backward"].mean(0, dtype=float), self.strengths[0] or UNLABELLED
+            return embedding.reconstructing(
+                coded.cells, coded.present, backward, self.spec.widths, strength, self.covariance
+            )
         each = (inputs @ one["forward"] for one, inputs in self._weighted(coded, kept))
         return reduce(np.add, each) / len(kept["delta"])
 
@@ -155,7 +163,8 @@ class Published(Record, tag="published"):
         return [coder.columns(part) for coder, part in zip(self.coders, parts, strict=True)]
 
     def embed(self, rows: Rows) -> Array:
-        h = self._latent(encode(self.coders, rows.precise(), "float64", self.graph))
+        rows = rows.precise() if self.graph is None else self.graph.mended(rows.precise())
+        h = self._latent(encode(self.coders, rows, "float64"))
         return h if self.orientation is None else self.orientation.factors(h)
 
     def loadings(self) -> list[Array]:
