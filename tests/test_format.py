@@ -43,6 +43,8 @@ CASES = {
     "gpmt_mixture_nuts": NARROW
     | {"preset": "gpmt", "completion": "mixture", "inference": "nuts", "chains": 2},
     "gpmt_u_map": {"preset": "gpmt-u", "inference": "map", "missingness": "informative"},
+    "study": NARROW | {"targets": {"life": {"time": "days", "event": "died"}, "cost": "real"}, "site": "sex"},
+    "gpmt_coupled": COUPLED | {"preset": "gpmt", "mi_weight": 0.5},
     "gpmt_i_bgd": NARROW | {"preset": "gpmt-i", "inference": "bgd", "basis": "kernel"},
 }
 
@@ -66,6 +68,9 @@ def answers(model):
         "embedding": model.transform(new),
         "filled_ends": model.impute_interval(new).iloc[:, :8],
     }
+    if model.fitted_.dependence is not None:
+        known = pd.DataFrame({"cost": [120, None, 90]} if "cost" in model.targets else {}, new.index)
+        found |= {"given": model.predict_table(new, known=known), "filled_given": model.impute(new, known)}
     if "code" in model.targets:
         found["mapping"] = model.correspondence("ward", "code")
     return {part: table.to_dict("list") for part, table in found.items()}
@@ -102,7 +107,7 @@ def training(n=160):
     y["days"] = np.minimum(rng.poisson(np.exp(1 + risk[:, 7] / 2)), 7)
     y["ward"] = pd.Series(np.array(["a", "b", "c"])[np.digitize(risk[:, 8], [-0.5, 0.5])])[: n // 2]
     y["code"] = pd.Series(np.array(["p", "q", "r"])[np.digitize(risk[:, 8], [-1, 0.5])])[n // 2 :]
-    return X, y
+    return X, y.assign(died=y["days"] < 7)
 
 
 def write(version, *cases):

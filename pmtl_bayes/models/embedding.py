@@ -160,18 +160,24 @@ def log_mixture_graph(
     delta: Tensor,
     present: Tensor,
     mass: Tensor | float = 1.0,
+    tie: float = 0.0,
 ) -> Tensor:
     """The same sum for the mixture of the proposals Z_Bᵀ h_i, with `noise` by (source, view).
 
+    Where a view has several sources, `tie` adds that multiple of the mean of their own log densities.
     The views are not padded to one width, and the proposals of many sources are never held at once.
     """
     member, same = membership(widths), np.eye(len(widths), dtype="float32")
     count, variance, weights = member @ seen.T, noise[..., None] ** 2, (delta * present).T
     squared, total = view_errors(each, backward, cells, seen, member), (1 - same) @ weights
     log_p = squared * (-0.5 / variance) - count * (0.5 * jnp.log(2 * jnp.pi * variance))
+    sources = present.sum(1) - 1
+    alone = (
+        (1 - same)[..., None] * (present.T * (sources > 1) / jnp.maximum(sources, 1))[:, None] * log_p
+    ).sum(0)
     # Renormalised afterwards, which takes m logarithms a row in place of m².
     log_p = log_mixture(log_p - 1e30 * same[..., None], weights[:, None]) - jnp.log(total + (total == 0))
-    return jnp.where(total > 0, mass * log_p, 0).sum()
+    return jnp.where(total > 0, mass * (log_p + tie * alone), 0).sum()
 
 
 def unrotated(backward: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,8 +11,9 @@
 
 and those of the families, of M and of `adjustment`. Coupled label sets add the factor λ n I.
 
-All the sources i of a view j share one σ, as in Eq. 2. With a σ each, a source that δ hardly weighs could
-still take over a view, and the posterior would have a mode for every such arrangement.
+A plain mixture has a mode for each way in which its sources can divide up rows that are not Gaussian: one
+takes over a view, or drifts off to serve a cluster. So all the sources of a view share one σ, as in Eq. 2,
+and Q also holds each source to predicting every row by itself, with the weight `TIE`.
 """
 
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from pmtl_bayes.models.likelihoods import observe
 from pmtl_bayes.models.mutual_information import Coupling, Pairs, chances, couple, coupled
 from pmtl_bayes.models.priors import UserPrior, replaced, sample_priors
 
+TIE = 3.0
 NOISE_FLOOR = 0.1  # views may be exact functions of each other, and their likelihood would have no maximum
 
 
@@ -186,7 +188,7 @@ def _graph(spec: GpmtSpec, shared: Parameters, data: Batch) -> tuple[Tensor, Ten
         )
     each, mass = embedding.by_view(data.inputs, forward, spec.ranks), 1.0 if data.mass is None else data.mass
     log_q = embedding.log_mixture_graph(
-        each[:, :n], backward, cells, data.seen, spec.widths, noise, delta, present, mass
+        each[:, :n], backward, cells, data.seen, spec.widths, noise, delta, present, mass, TIE
     )
     return embedding.pooled(each, renormalised(delta, data.present)), log_q
 

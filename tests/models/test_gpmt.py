@@ -7,7 +7,7 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 from pmtl_bayes.arrays import Head
-from pmtl_bayes.models.gpmt import Batch, GpmtSpec, gpmt
+from pmtl_bayes.models.gpmt import TIE, Batch, GpmtSpec, gpmt
 
 N, WIDTHS, Z, LAMBDA1, LAMBDA2, TYPICAL = 9, (2, 3, 2), 2, 0.3, 0.5, 0.8
 VIEW = np.repeat(np.arange(3), WIDTHS)
@@ -64,6 +64,7 @@ def equations_1_to_3(p, form):
             ]
             each = [proposal.pdf(x)[j == VIEW].prod() for proposal in proposals]
             total += np.log(np.average(each, weights=p["delta"][sources]))
+            total += TIE * np.log(each).mean() * (len(each) > 1)
     return total
 
 
