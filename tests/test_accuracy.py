@@ -27,7 +27,7 @@ def test_on_the_survey_it_beats_boosting_and_logistic_regression():
         make_pipeline(
             SimpleImputer(add_indicator=True, keep_empty_features=True),
             StandardScaler(),
-            LogisticRegression(C=0.01),
+            LogisticRegression(alpha=100),
         ),
         HistGradientBoostingClassifier(learning_rate=0.08, max_depth=3, max_iter=70),
     )

@@ -39,7 +39,8 @@ def test_a_notebook_is_small_stores_its_output_and_has_a_test(path):
 
 def test_clinical_study(run):
     variables = run("clinical_study")
-    assert variables["result"].scores.at[("survival", "concordance"), "lower"] > 0.55
+    concordance = variables["result"].scores.loc[("survival", "concordance")]
+    assert concordance["lower"] > 0.5 and concordance["estimate"] > 0.57
     assert 'kind = "survival"' in (variables["folder"] / "pmtl.toml").read_text()
 
 

@@ -29,7 +29,7 @@ def test_a_rare_outcome_in_many_rows_is_fitted_as_logistic_regression_fits_it(wa
     model = PartialMultiTask(VIEWS, {"sick": "binary"}, preset="gpmt" if way == "gpmt" else None)
     X.join(y).to_parquet(tmp_path / "rows.parquet")
     model.fit_parquet(tmp_path / "rows.parquet") if way == "parquet" else model.fit(X, y)
-    ours, theirs = risk(model, new), LogisticRegression(C=100).fit(X, y).predict_proba(new)[:, 1]
+    ours, theirs = risk(model, new), LogisticRegression(alpha=0.01).fit(X, y).predict_proba(new)[:, 1]
     for rows in (new.x0 > 2, new.x0 < 9):
         assert ours[rows].mean() == pytest.approx(theirs[rows].mean(), rel=0.35)
 

@@ -38,10 +38,14 @@ def enumerated(model, steps, row):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "tolerance"), [((2, 3, 2, 4), 2e-3), ((2,) * 11, 0.07)], ids=["exact", "thinned"]
+    ("sizes", "more", "tolerance"),
+    # 0.125 is two standard errors of a mean over 64 draws. It is no bias: more particles remove it.
+    [((2, 3, 2, 4), 1, 2e-3), ((2,) * 11, 1, 0.125), ((2,) * 11, 8, 0.01)],
+    ids=["exact", "thinned", "thinned less"],
 )
 @pytest.mark.parametrize("seed", range(3))
-def test_conditionals_are_those_of_the_whole_table(sizes, tolerance, seed, monkeypatch):
+def test_conditionals_are_those_of_the_whole_table(sizes, more, tolerance, seed, monkeypatch):
+    monkeypatch.setattr(chain, "BLIND", more * chain.BLIND)
     monkeypatch.setattr(chain, "SLACK", 0.0)
     rng = np.random.default_rng(seed)
     model, steps = random_chain(sizes, rng)
@@ -50,7 +54,7 @@ def test_conditionals_are_those_of_the_whole_table(sizes, tolerance, seed, monke
         s._replace(evidence=s.evidence * np.eye(sizes[t])[known[t]]) if t in known else s
         for t, s in enumerate(steps)
     ]
-    masses = model.filter(given).masses
+    masses = model.filter(given, more * chain.PARTICLES).masses
     for row in range(3):
         states, p = enumerated(model, steps, row)
         p = p * np.prod([np.ones(len(p)), *(states[:, t] == label for t, label in known.items())], 0)
