@@ -1,5 +1,6 @@
 """The `pmtl-bayes` command. JAX and pandas are imported only once the arguments are accepted."""
 
+import atexit
 import gc
 import os
 import sys
@@ -19,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     args = parse(argv)
     gc.set_threshold(100_000)  # or collecting slows the imports
+    atexit.register(gc.freeze)  # and the exit
     module, function = args.run.split(".")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in an output file, whatever the locale

@@ -10,7 +10,6 @@ from pmtl_bayes.io.non_data import drop_blank_rows, drop_further_headers, drop_t
 from pmtl_bayes.io.parquet import is_parquet, read_parquet
 from pmtl_bayes.io.statistical import READERS, read_mudata, read_statistical
 from pmtl_bayes.io.table import Table
-from pmtl_bayes.io.workbook import read_workbook
 
 _OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".rds", ".rdata", ".json", ".zip", ".h5", ".h5ad", ".feather"}
 _OTHER_FORMATS |= {".npz", ".toml", ".pmtl"}
@@ -42,8 +41,12 @@ def read_table(source: str | Path, wanted: Collection[str] = ()) -> Table:
     elif suffix == ".h5mu":
         table = read_mudata(path)
     else:
-        is_workbook = suffix in (".xlsx", ".xlsm")
-        table = read_workbook(path, sheet, wanted) if is_workbook else read_delimited(path, wanted)
+        if suffix in (".xlsx", ".xlsm"):
+            from pmtl_bayes.io.workbook import read_workbook  # openpyxl is slow to import
+
+            table = read_workbook(path, sheet, wanted)
+        else:
+            table = read_delimited(path, wanted)
         table = drop_totals(drop_further_headers(drop_blank_rows(table)))
     if not len(table):
         raise InputError(f"{path} has no rows of data")

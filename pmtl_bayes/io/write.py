@@ -7,13 +7,9 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-from openpyxl.worksheet.worksheet import Worksheet
 from pyarrow import parquet
 
 from pmtl_bayes.errors import InputError
@@ -24,7 +20,6 @@ from pmtl_bayes.io.read import split_sheet
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 TABLE_SUFFIXES = (*SEPARATORS, ".parquet", ".xlsx")
-SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
 def check_output(path: Path, inputs: Iterable[str | Path], suffixes: Iterable[str] = ()) -> None:
@@ -84,34 +79,6 @@ def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
             writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
 
 
-def _sheet_cell(sheet: Worksheet, value: object) -> object:
-    if type(value) is int and abs(value) >= 10**15:  # a spreadsheet keeps 15 digits
-        value = str(value)
-    if not isinstance(value, str):
-        return None if pd.isna(value) else value
-    if len(value) > CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(value):
-        raise InputError(f"an .xlsx cell cannot hold the text {value[:40]!r}; write CSV or Parquet")
-    cell = WriteOnlyCell(sheet, value)
-    cell.data_type = "s"  # not a formula or an error, whatever it starts with
-    return cell
-
-
-def _write_workbook(frames: Iterable[pd.DataFrame], path: Path) -> None:
-    book, rows = openpyxl.Workbook(write_only=True), 0
-    sheet = book.create_sheet("table")
-    try:
-        for number, frame in enumerate(frames):
-            rows += len(frame)
-            if rows >= SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS:
-                raise InputError(f"{rows} rows by {frame.shape[1]} columns is too large for .xlsx; write CSV")
-            if not number:
-                sheet.append([_sheet_cell(sheet, name) for name in frame.columns])
-            for row in frame.astype(object).itertuples(index=False, name=None):
-                sheet.append([_sheet_cell(sheet, value) for value in row])
-    finally:
-        book.save(path)  # also closes the sheet's own temporary file
-
-
 def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> None:
     """Write a table's columns, not its index, in the format that the suffix names. It may come in batches."""
     check_output(path, (), TABLE_SUFFIXES)
@@ -120,7 +87,9 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> Non
         if suffix == ".parquet":
             _write_parquet(frames, draft)
         elif suffix == ".xlsx":
-            _write_workbook(frames, draft)
+            from pmtl_bayes.io.write_workbook import write_workbook  # openpyxl is slow to import
+
+            write_workbook(frames, draft)
         else:
             with draft.open("w", encoding="utf-8", newline="") as stream:
                 write_delimited(frames, stream, SEPARATORS[suffix])

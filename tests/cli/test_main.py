@@ -79,3 +79,10 @@ def test_init_finds_the_id_and_the_views(run, tmp_path):
     assert draft["id"] == "id"
     assert list(draft["views"].values()) == [["age", "sex"], ["lab_a", "lab_b"], ["fat"]]
     assert draft["targets"] == {"sick": "binary", "health": "categorical", "pressure": "real"}
+
+
+def test_predicting_imports_only_what_it_needs(folder, fitted):
+    command = [sys.executable, "-X", "importtime", "-m", "pmtl_bayes", "predict", "model.pmtl", "new.csv"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "pandas" in imported and not imported & {"jax", "openpyxl", "scipy.stats._stats_py"}

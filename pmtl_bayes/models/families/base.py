@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from pmtl_bayes.arrays import Array, Head, Kind, Parameters, Tensor
 
@@ -111,7 +111,7 @@ class Family:
 
     def entropy(self, part: Array) -> Array:
         """In nats."""
-        return -special.xlogy(part, part).sum(-1)
+        return -scipy.special.xlogy(part, part).sum(-1)
 
     def between(self, parts: Array) -> Array:
         """The variance of the mean label over the first axis. A class label is one-hot."""
@@ -183,7 +183,7 @@ class Numeric(Family):
             mean, variance = moved(step)[:, None]
             return -weights @ self.member(mean, variance, i).log_prob(values)
 
-        return moved(optimize.minimize(loss, np.zeros(2), bounds=[(-8, 8)] * 2).x)
+        return moved(scipy.optimize.minimize(loss, np.zeros(2), bounds=[(-8, 8)] * 2).x)
 
     def mix(self, parts: Array, weights: Array | None = None) -> Array:
         mixed = super().mix(parts, weights)

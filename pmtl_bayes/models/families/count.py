@@ -45,7 +45,7 @@ class NegativeBinomial(NamedTuple):
         for count in range(steps):
             counts += level > self._cdf(np.array(count))
         rest = counts == steps
-        counts[rest] = scipy.stats.nbinom.ppf(level[rest], size[rest], (size / (size + mean))[rest])
+        counts[rest] = np.ceil(scipy.special.nbdtrik(level[rest], size[rest], (size / (size + mean))[rest]))
         return counts.clip(0, self.cap)
 
     def nodes(self) -> tuple[Array, Array]:
