@@ -1,5 +1,7 @@
 """The errors and warnings that are addressed to the user."""
 
+from collections.abc import Sized
+
 REFIT = (
     "this model was saved by version 0.3.0 or older, which did not keep what this call needs; fit it again"
 )
@@ -19,3 +21,10 @@ class DataWarning(UserWarning):
 
 class FitWarning(UserWarning):
     """The fit ended, but may not be trustworthy."""
+
+
+def require_targets(targets: Sized) -> None:
+    if not len(targets):
+        raise InputError(
+            "this model was fitted without y, so it has nothing to predict; see transform and impute"
+        )

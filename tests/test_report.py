@@ -40,7 +40,7 @@ def page(tmp_path_factory):
 
 
 def test_the_page_is_whole_in_itself(page):
-    assert len(page.pictures) == 9 and not page.tags & {"script", "link", "a", "iframe"}
+    assert len(page.pictures) == 12 and not page.tags & {"script", "link", "a", "iframe"}
     assert "This fit can be trusted" in page.text and "flatter" not in page.text
 
 
@@ -76,7 +76,7 @@ def test_one_view_and_one_target_from_arrays(tmp_path):
     y = X[:, 0] + rng.normal(size=120) / 2
     PartialMultiTask(inference="map").fit(X[:60], y[:60]).report(X[60:], y[60:], tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
-    assert len(page.pictures) == 6 and "1 of 1" in page.text and "point estimate" in page.text
+    assert len(page.pictures) == 8 and "1 of 1" in page.text and "point estimate" in page.text
 
 
 def test_a_failure_leaves_the_earlier_page(tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import Table, Tabular, as_table
+from pmtl_bayes.errors import require_targets
 from pmtl_bayes.inputs import Labels
 
 CELLS = 20_000_000  # of a sample's encoded rows, were they dense
@@ -24,6 +25,7 @@ def some_rows(schema: Schema, X: Tabular, most: int) -> Table:
 
 def some_labelled(schema: Schema, X: Tabular, y: Labels, most: int) -> tuple[Table, Table]:
     """A sample of rows with their labels. Rows that have a label go first."""
+    require_targets(schema.targets)
     table = as_table(X)
     labels = schema.labels(table, y)
     order = table.shuffled[np.isnan(labels).all(1)[table.shuffled].argsort(kind="stable")]

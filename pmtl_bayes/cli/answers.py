@@ -10,7 +10,7 @@ import pandas as pd
 from pmtl_bayes.cli.console import say
 from pmtl_bayes.cli.files import data_paths, emit, guard, lone_parquet
 from pmtl_bayes.data.outputs import flatten
-from pmtl_bayes.errors import InputError
+from pmtl_bayes.errors import InputError, require_targets
 from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.io import streaming
 from pmtl_bayes.io.atomic import atomic_path
@@ -39,6 +39,8 @@ def _read(
     labelled: bool | Literal["if any"] = False,
 ) -> Dataset:
     """The labels are read only if they are asked for, so that no score can leak."""
+    if labelled is True:
+        require_targets(model.schema_.targets)
     return read_new_rows(
         paths or data_paths(args),
         model.schema_,
@@ -164,6 +166,16 @@ def effects(args: Namespace) -> None:
     model = _load(args)
     table = with_ids(model.effects(_read(args, model).X, args.column or None, args.prob))
     emit(table.astype({"from": "str", "to": "str"}), args.output, summary=True)
+
+
+def factors(args: Namespace) -> None:
+    model = _load(args)
+    loadings = model.loadings()  # refuses a model that has no factors
+    if args.loadings or args.variance:
+        table = loadings if args.loadings else model.variance_explained(_read(args, model).X)
+        emit(with_ids(table), args.output, summary=True)
+    else:
+        emit(_in_batches(args, model, lambda data: with_ids(model.transform(data.X))), args.output)
 
 
 def correspondence(args: Namespace) -> None:

@@ -91,7 +91,7 @@ def demo(args: Namespace) -> None:
         print(readable(_forecast(model, X.loc[[person]], y.loc[person])))
 
     binary = [target.name for target in model.schema_.targets if target.kind == "binary"]
-    _heading("With known=, each answer is also given the person's other labels. The log loss falls:")
+    _heading("With known=, each answer is also given the person's other labels. The log loss:")
     losses = [
         (name, *(_loss(model, X, y[name], known) for known in (None, y.drop(columns=name))))
         for name in binary

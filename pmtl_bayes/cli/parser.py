@@ -175,6 +175,13 @@ def build_parser() -> Parser:
     change.add_argument("--prob", type=_probability, default=0.9, help="of each interval (default: 0.9)")
     _add_output(change, TABLES)
 
+    factors = command("factors", "answers.factors", "place each row on a preset's factors")
+    _add_data(factors)
+    which = factors.add_mutually_exclusive_group()
+    which.add_argument("--loadings", action="store_true", help="give each column's loadings instead")
+    which.add_argument("--variance", action="store_true", help="give each view's variance explained instead")
+    _add_output(factors, TABLES)
+
     update = command("recalibrate", "answers.recalibrate", "update a model on a new site's few labelled rows")
     _add_data(update)
     _add_output(update, "the new model file", "recalibrated.pmtl")

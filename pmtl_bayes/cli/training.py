@@ -45,6 +45,8 @@ def _spec(args: Namespace, model: pmtl_bayes.PartialMultiTask) -> Spec:
 def validate(args: Namespace) -> None:
     guard(args, args.output, TABLE_SUFFIXES)
     spec = _spec(args, model := pmtl_bayes.PartialMultiTask())
+    if not spec.targets:
+        raise InputError(f"{args.spec}: there is nothing under [targets] to score")
     training = read_training(data_paths(args), replace(spec, decimal=args.decimal or spec.decimal))
     data, cv = training.data, int(args.cv) if args.cv.isdigit() else args.cv
     by = args.by if args.by in (None, "views") else data.files.groups(args.by)
@@ -70,9 +72,8 @@ def fit(args: Namespace) -> None:
         rest = Rest(file, sample.positions, multiplicity, read)
     else:
         training = read_training(data_paths(args), reading)
-    model.set_params(**training.options)._fit(
-        training.data.X, training.data.y, training.groups, training.weights, rest
-    )
+    X, y = training.data.X, training.data.y if spec.targets else None
+    model.set_params(**training.options)._fit(X, y, training.groups, training.weights, rest)
     model._warn_if_untrusted()
     model.metadata_ = {**training.metadata} | {"decimal": spec.decimal}
     model.save(args.output)

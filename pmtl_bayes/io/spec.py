@@ -76,8 +76,9 @@ def _check_layout(raw: dict, options: Collection[str]) -> None:
     for key in raw:
         _require(key not in options, f"{key!r} belongs under [model]")
     _refuse_unknown(raw, KEYS, "a key of this file")
-    for section in ("views", "targets"):
-        _require(raw.get(section), f"there is nothing under [{section}]")
+    _require(raw.get("views"), "there is nothing under [views]")
+    preset = isinstance(raw.get("model"), dict) and raw["model"].get("preset")  # which can do without labels
+    _require(raw.setdefault("targets", {}) or preset, "there is nothing under [targets]")
     for section in _SECTIONS:
         entries = raw.get(section, {})
         _require(isinstance(entries, dict), f"{section} must be a section, headed [{section}]")

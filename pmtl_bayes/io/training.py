@@ -154,7 +154,7 @@ def read_training(paths: Paths, spec: Spec) -> Training:
             data.y[column.name] = data.y[column.name].convert_dtypes()
     options: dict[str, object] = {
         "views": views,
-        "targets": targets,
+        "targets": targets or None,
         "categorical": [name for name in names if name in categorical and name not in targets] or None,
         "missing_codes": codes or None,
         "applies": applies or None,

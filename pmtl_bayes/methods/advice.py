@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from pmtl_bayes.errors import require_targets
 from pmtl_bayes.inputs import Costs, Features, Labels
 from pmtl_bayes.methods.state import State
 from pmtl_bayes.prediction import advice
@@ -17,6 +18,7 @@ class Advice(State):
         A target that `costs` names gets a column too: what its label would tell about the others.
         """
         table, rows = self._read(X)
+        require_targets(self.schema_.targets)
         labels = self._known(table, known)
         return advice.next_view(
             self.schema_, self.fitted_, table, rows, labels, costs, targets, self.progress
@@ -25,6 +27,7 @@ class Advice(State):
     def view_worth(self, X: Features) -> pd.DataFrame:
         """Views by targets: the mean information, in nats, that each view adds to a row's other views."""
         table, rows = self._read(X)
+        require_targets(self.schema_.targets)
         worth = advice.view_worth(self.schema_, self.fitted_, table, rows, self.progress)
         return worth.iloc[self.schema_.listed]
 

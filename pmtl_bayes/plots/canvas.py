@@ -17,7 +17,7 @@ from pmtl_bayes.analysis.summary import short, width
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.data.names import Name, as_list, distinct
 from pmtl_bayes.data.schema import Schema
-from pmtl_bayes.errors import InputError
+from pmtl_bayes.errors import InputError, require_targets
 from pmtl_bayes.options import target_position
 
 BLUE, ORANGE, GREY = "#2166ac", "#d95f02", "#8c8c8c"
@@ -77,6 +77,7 @@ def part_of(shown: int, total: int, what: str) -> str:
 
 def chosen_targets(schema: Schema, targets: object, most: int) -> list[int]:
     """The positions of the targets that the user names, or else of the first few."""
+    require_targets(schema.targets)
     if targets is None:
         return list(range(min(most, len(schema.targets))))
     if not as_list(targets):

@@ -1,4 +1,4 @@
-"""Plots that a clinical paper needs: discrimination, net benefit, effects and explanations."""
+"""ROC curves and decision curves."""
 
 from collections.abc import Iterator
 
@@ -8,19 +8,16 @@ from matplotlib.ticker import PercentFormatter
 
 from pmtl_bayes.analysis import scores
 from pmtl_bayes.analysis.censoring import middle_time, outcome_by
-from pmtl_bayes.analysis.sample import some_labelled, some_rows
+from pmtl_bayes.analysis.sample import some_labelled
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.data.names import Name, expand
 from pmtl_bayes.data.tables import Tabular
 from pmtl_bayes.errors import InputError
 from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.inputs import Labels
-from pmtl_bayes.options import target_position
-from pmtl_bayes.plots.canvas import BLUE, GREY, ORANGE, canvas, captions, chosen_targets, finished, room
-from pmtl_bayes.prediction.effects import Feature
+from pmtl_bayes.plots.canvas import GREY, canvas, captions, chosen_targets, finished
 from pmtl_bayes.prediction.margins import TimeMargin
 
-ROWS, CURVES, BARS = 20_000, 6, 15
+ROWS, CURVES = 20_000, 6
 
 type Outcome = tuple[Array, Array, Array]  # risks, whether each event happened, and the rows' weights
 
@@ -79,45 +76,3 @@ def discrimination(model: PartialMultiTask, X: Tabular, y: Labels, targets: obje
     for axis in (roc.xaxis, roc.yaxis, decision.xaxis):
         axis.set_major_formatter(PercentFormatter(1))
     return finished(figure, "ROC and decision curves")
-
-
-def effect(model: PartialMultiTask, X: Tabular, column: Name, target: Name, prob: float = 0.9) -> Figure:
-    """The mean change in a prediction over a column's range, from its median or its first level."""
-    features, table = Feature.all(model.schema_), some_rows(model.schema_, X, ROWS)
-    feature, t = (
-        features[expand([column], features, "column", "the dense views")[0]],
-        target_position(model.schema_, target),
-    )
-    values = feature.levels or sorted(set(feature.quantiles(table, np.linspace(0.02, 0.98, 15).tolist())))
-    if len(values) < 2:
-        raise InputError(f"column {column!r} does not vary in X")
-    reference, classes = values[0 if feature.levels else len(values) // 2], model.schema_.targets[t].classes
-    name = f"{target}={classes[-1]}" if len(classes) > 2 else target
-    curve = model.effects(table, {feature.name: [reference, *values]}, prob).xs(name)
-    figure = canvas(5.5, 3.8)
-    axes = figure.add_subplot(
-        xlabel=captions([column])[0],
-        ylabel=f"change in {'the chance of ' * bool(classes)}{captions([name])[0]}",
-    )
-    axes.axhline(0, color=GREY, linewidth=0.8)
-    if feature.levels:
-        axes.errorbar(
-            captions(values, 14), curve["estimate"], curve["upper"] - curve["estimate"], fmt="o", color=BLUE
-        )
-    else:
-        axes.fill_between(values, curve["lower"], curve["upper"], color=BLUE, alpha=0.18, linewidth=0)
-        axes.plot(values, curve["estimate"], color=BLUE)
-    return finished(figure, f"The effect of {captions([column])[0]}, with {prob:.0%} intervals")
-
-
-def explanation(model: PartialMultiTask, X: Tabular, target: Name, by: str = "view") -> Figure:
-    """The largest Shapley values of a single row, or their mean size over a sample of several."""
-    values = model.explain(some_rows(model.schema_, X, 50), target, by).drop(columns="base")
-    sizes = values.iloc[0] if len(values) == 1 else values.abs().mean()
-    sizes = sizes.iloc[np.argsort(-sizes.abs().to_numpy(), kind="stable")[:BARS]]
-    figure = canvas(4.5 + room(list(sizes.index)), 1.2 + 0.24 * max(len(sizes), 3))
-    axes = figure.add_subplot(xlabel="contribution" if len(values) == 1 else "mean size of the contribution")
-    axes.barh(range(len(sizes)), sizes, color=np.where(sizes < 0, ORANGE, BLUE))
-    axes.set_yticks(range(len(sizes)), captions(sizes.index))
-    axes.invert_yaxis()
-    return finished(figure, f"What moves the prediction of {captions([target])[0]}")

@@ -27,7 +27,7 @@ from pmtl_bayes.plots.canvas import (
 )
 from pmtl_bayes.prediction.fitted import Fitted
 
-MOST_VIEWS = 24
+MOST_VIEWS, MOST_FACTORS = 24, 15
 WORTH_VIEWS = 3000  # rows times views
 GRAPH_ROWS, FEWEST_SHARED = 500, 10
 
@@ -102,3 +102,11 @@ def view_graph(model: PartialMultiTask, X: Tabular) -> Figure:
     figure, axes = heat_map(table, "R²", percent, top=1)
     axes.set(xlabel="imputed view", ylabel="from this view alone")
     return finished(figure, f"The view-to-view graph{part_of(len(views), len(schema.views), 'views')}")
+
+
+def variance_explained(model: PartialMultiTask, X: Tabular) -> Figure:
+    """The share of each view that each of a preset's leading factors explains."""
+    shares = model.variance_explained(some_rows(model.schema_, X, 2000))
+    shown = shares.iloc[largest(shares.sum(axis=1).to_numpy(), MOST_VIEWS), :MOST_FACTORS]
+    figure, _ = heat_map(shown, "variance explained", percent)
+    return finished(figure, "The factors of the views" + part_of(shown.shape[1], shares.shape[1], "factors"))

@@ -13,7 +13,7 @@ from pmtl_bayes.data.counts import Counts
 from pmtl_bayes.data.names import Label, Name, expand, listing, plain, show
 from pmtl_bayes.data.schema import Schema
 from pmtl_bayes.data.tables import Table
-from pmtl_bayes.errors import InputError
+from pmtl_bayes.errors import InputError, require_targets
 from pmtl_bayes.prediction.explanation import in_units
 from pmtl_bayes.prediction.fitted import Fitted
 from pmtl_bayes.runtime.progress import track
@@ -119,6 +119,7 @@ def _changes(
 def effects(
     schema: Schema, fitted: Fitted, table: Table, rows: Rows, columns: object, prob: float, progress: bool
 ) -> pd.DataFrame:
+    require_targets(schema.targets)
     features, applies, records = Feature.all(schema), schema.applicable(table)[1], []
     chosen = (
         list(features)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array, Head, Record, Rows
 from pmtl_bayes.assembly import Assembly, Completed, Predictor
-from pmtl_bayes.errors import REFIT, InputError
+from pmtl_bayes.errors import REFIT, InputError, require_targets
 from pmtl_bayes.models.adjustment import Adjustment
 from pmtl_bayes.models.families import families, owners
 from pmtl_bayes.prediction.dependence import INDEPENDENT, Dependence
@@ -33,10 +33,7 @@ def draws_for(heads: tuple[Head, ...], rows: int, pairs: int = 8) -> int:
 
     Fewer where each is dear, and more where few training `rows` leave the posterior wide.
     """
-    if not heads:
-        raise InputError(
-            "this model was fitted without y, so it has nothing to predict; see transform and impute"
-        )
+    require_targets(heads)
     more = int(np.clip(4000 // rows, 1, 8))
     return 2 * int(np.clip(64 * more // len(owners(heads)), 1, max(pairs, 8 * more)))
 

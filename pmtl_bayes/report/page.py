@@ -5,6 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import matplotlib
@@ -15,14 +16,15 @@ from matplotlib.typing import RcKeyType
 
 from pmtl_bayes import plots
 from pmtl_bayes.analysis.pointwise import training_positions
-from pmtl_bayes.analysis.sample import some_labelled
+from pmtl_bayes.analysis.sample import some_labelled, some_rows
 from pmtl_bayes.data.tables import Table, Tabular, as_table
-from pmtl_bayes.errors import DataWarning, InputError
+from pmtl_bayes.errors import DataWarning, InputError, require_targets
 from pmtl_bayes.estimator import PartialMultiTask
 from pmtl_bayes.evaluation import SURVIVAL_SCORES, evaluate
 from pmtl_bayes.inputs import Labels
 from pmtl_bayes.io.atomic import atomic_path
 from pmtl_bayes.plots.clinical import outcomes
+from pmtl_bayes.prediction.effects import Feature
 from pmtl_bayes.report.card import model_card
 from pmtl_bayes.report.markup import render
 
@@ -56,7 +58,15 @@ def pictures(model: PartialMultiTask, X: Table, y: Table) -> Iterator[Picture]:
     if model.fitted_.dependence is not None and len(model.fitted_.dependence.correlated):
         yield picture("residuals", plots.residual_correlations(model))
     yield picture("embedding", plots.embedding(model, X, y))
+    with suppress(InputError):  # of a model that has no factors
+        yield picture("factors", plots.variance_explained(model, X))
     yield picture("arrivals", plots.arrivals(model, X))
+    first = model.schema_.targets[0]
+    if first.classes:
+        yield picture("risks", plots.risks(model, X, first.name))
+    if Feature.all(model.schema_):
+        yield picture("effects", plots.effects(model, X, first.name))
+    yield picture("explanation", plots.explanation(model, some_rows(model.schema_, X, 20), first.name))
 
 
 def score_table(scores: pd.DataFrame) -> pd.DataFrame:
@@ -86,6 +96,7 @@ def score_table(scores: pd.DataFrame) -> pd.DataFrame:
 def write_report(model: PartialMultiTask, X: Tabular, y: Labels, path: str | os.PathLike[str]) -> None:
     """See `PartialMultiTask.report`. The page holds no row's id."""
     schema, whole = model.schema_, as_table(X)
+    require_targets(schema.targets)
     with atomic_path(path) as draft:
         X, y = some_labelled(schema, whole, y, int(np.clip(CELLS // len(schema.targets), 500, ROWS)))
         if np.isnan(schema.labels(X, y)).all():

@@ -219,3 +219,17 @@ def test_a_weighted_survival_study_of_several_sites(run, table, new, tmp_path):
     np.testing.assert_allclose(
         table("predict", path, data, "--time", 30)["life_past_30"], expected, atol=1e-5
     )
+
+
+def test_factors_without_labels(table, run, tmp_path, fitted):
+    spec, model, out = tmp_path / "views.toml", tmp_path / "factors.pmtl", tmp_path / "out.csv"
+    spec.write_text(
+        'id = "id"\n[views]\nlabs = "lab_*"\nscan = "fat"\n[model]\npreset = "gpmt"\nlatent_size = 1'
+    )
+    assert run("fit", "train.csv", "--spec", spec, "-o", model).status == 0
+    assert table("factors", model, "new.csv")["latent_0"].corr(read("new.csv", index_col="id")["lab_a"]) > 0.9
+    assert run("factors", model, "new.csv", "--variance", "-o", out).status == 0
+    assert read(out, index_col="view").at["labs", "latent_0"] > 0.8
+    assert run("factors", model, "new.csv", "--loadings", "-o", out).status == 0
+    assert list(read(out, index_col="column").index) == ["lab_a", "lab_b", "fat"]
+    assert "has no factors" in run("factors", "model.pmtl", "new.csv").err

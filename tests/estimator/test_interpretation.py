@@ -92,5 +92,11 @@ def test_the_plots_show_those_answers(fitted):
     X, y = cohort(200, 1)
     assert (np.diff(plots.effect(fitted, X, "age", "sick").axes[0].lines[-1].get_ydata()) > 0).all()
     assert plots.explanation(fitted, X, "sick").axes[0].get_yticklabels()[0].get_text() == "intake"
+    forest, changes = plots.effects(fitted, X, "sick").axes[0], fitted.effects(X)["estimate"]
+    assert [label.get_text() for label in forest.get_yticklabels()][::3] == ["age", "noise"]
+    np.testing.assert_allclose(sorted(forest.lines[-1].get_xdata()), sorted(changes), atol=1e-6)
+    lines = np.array(plots.risks(fitted, X[:20], "sick").axes[0].collections[0].get_segments())[..., 1]
+    ends = fitted.predict_proba_interval(X[:20])["sick"][1]
+    np.testing.assert_allclose(np.sort(lines, 0), np.sort(ends, 0), atol=1e-6)
     area = metrics.roc_auc_score(y.sick, fitted.predict_proba(X)["sick", 1])
     assert plots.discrimination(fitted, X, y).axes[0].lines[1].get_label() == f"sick ({area:.2f})"

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pmtl_bayes import InputError, PartialMultiTask
+from pmtl_bayes import InputError, PartialMultiTask, plots
 
 
 def omics(n, seed):
@@ -43,8 +43,10 @@ def test_it_is_saved_and_imputes_but_does_not_predict(model, tmp_path):
     loaded = PartialMultiTask.load(tmp_path / "model.pmtl")
     pd.testing.assert_frame_equal(loaded.loadings(), model.loadings())
     assert loaded.impute({"rna": X["rna"]})["protein"].corrwith(X["protein"]).mean() > 0.6
+    drawn = plots.variance_explained(loaded, X).axes[0].images[0].get_array()
+    np.testing.assert_allclose(drawn, model.variance_explained(X), atol=1e-6)
     assert "loadings" in loaded.to_datatree()["posterior"] and "0 targets" in str(loaded)
-    for call in (loaded.predict, loaded.sample, loaded.predict_table):
+    for call in (loaded.predict, loaded.sample, loaded.next_view, loaded.view_worth, loaded.effects):
         with pytest.raises(InputError, match="without y"):
             call(X)
     with pytest.raises(InputError, match="requires y"):
