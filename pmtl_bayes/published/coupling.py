@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pmtl_bayes.arrays import Array
-from pmtl_bayes.assembly import Settings
+from pmtl_bayes.assembly import Training
 from pmtl_bayes.inference.density import Density, Refresh
 from pmtl_bayes.inference.sampling import folds
 from pmtl_bayes.inference.standardised import Framed
@@ -25,7 +25,7 @@ def _coupling(problem: Problem, pairs: Pairs, batch: Batch, weight: float) -> Co
     return Coupling(np.float32(weight), mass, np.zeros((classes, classes), "float32"))
 
 
-def held_out_weight(problem: Problem, pairs: Pairs, settings: Settings, rng: np.random.Generator) -> float:
+def held_out_weight(problem: Problem, pairs: Pairs, training: Training) -> float:
     """Chosen for classifiers on the start's embedding, which has seen no label."""
     spec, data, start, targets = problem.spec, problem.sample, problem.start, coupled(pairs)
     each = embedding.by_view(data.inputs, start.values["forward"], spec.ranks)
@@ -42,14 +42,15 @@ def held_out_weight(problem: Problem, pairs: Pairs, settings: Settings, rng: np.
         sites = {n: v if n == "weights" else np.exp(v) for n, v in density.unflatten(flat).items()}
         return [chances(heads, coupled(among), *predictor(heads, sites, part), sites) for part in batches]
 
-    rows = np.arange(len(labels))
-    fold = folds(len(labels), FOLDS, problem.groups[rows], rng)
+    rows = problem.positions[: len(labels)]
+    used = np.unique(rows[rows >= 0])  # a rare row is in several batches
+    groups = used if training.groups is None else training.groups[used]
     return Factor(density, heads, among, likely).choose_weight(
         lambda weight: with_coupling([batch], weight=np.float32(weight)),
-        [rows],
-        labels,
-        fold,
-        settings.progress,
+        [np.where(rows < 0, -1, used.searchsorted(rows))],
+        training.labels[np.ix_(used, targets)],
+        folds(len(used), FOLDS, groups, training.rng),
+        training.settings.progress,
     )[0]
 
 

@@ -188,9 +188,7 @@ def fit_published(training: Training) -> tuple[Published, None]:
     if pairs := coupled_pairs(training):
         chosen = settings.mi_weight
         weight = (
-            coupling.held_out_weight(problem, pairs, settings, rng)
-            if isinstance(chosen, str)
-            else float(chosen)
+            coupling.held_out_weight(problem, pairs, training) if isinstance(chosen, str) else float(chosen)
         )
         problem = (
             coupling.couple(problem, pairs, weight) if weight or settings.inference == "cccp" else problem

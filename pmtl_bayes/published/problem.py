@@ -85,7 +85,7 @@ class Problem:
     coders: tuple[ViewCoder, ...]
     graph: Graph  # fills a view's stray gaps, and any gap given labels
     batches: list[Batch]  # alike in shape, and each weighted to stand for all the rows
-    groups: Array  # of the batches' rows, end to end
+    positions: Array  # of the batches' rows among the training rows, end to end, and -1 for padding
     sample: Batch  # some of the batches, joined
     start: Start
 
@@ -150,7 +150,7 @@ class Problem:
             "code_slope": np.sqrt(base_rates(heads, labels)[1]),
             "learned": None if learned.all() else learned.astype("float32"),
         }
-        batches, members, size = [], [], -(-len(order) // count)
+        batches, positions, size = [], [], -(-len(order) // count)
         for b in range(count):
             padding = (np.arange(size) >= len(order[b::count]))[:, None]  # a row with no view and no label
             taken = rows.take(index := np.resize(order[b::count], size))
@@ -162,11 +162,11 @@ class Problem:
             batches.append(
                 batch._replace(mass=None if mass is None else mass[index].astype("float32"), **shared)
             )
-            members.append(groups[index])
+            positions.append(np.where(padding[:, 0], -1, index))
         sample = joined(batches[:START_BATCHES], max(count / START_BATCHES, 1))
         start = spectral_start(spec, sample)
         batches = [batch._replace(typical=np.float32(start.head_scale)) for batch in batches]
-        return cls(spec, coders, graph, batches, np.concatenate(members), sample, start)
+        return cls(spec, coders, graph, batches, np.concatenate(positions), sample, start)
 
     @property
     def rows(self) -> int:

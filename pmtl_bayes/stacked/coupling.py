@@ -68,7 +68,7 @@ class Factor:
         """The weight of least held-out loss, and the coupled targets that gain by it.
 
         `at` gives the batches at a weight, and `rows` their training rows, with -1 for padding. Unless some
-        target gains by more than a standard error, the weight is 0.
+        target gains by more than a standard error, and by more than a nat in all, the weight is 0.
         """
         targets = coupled(self.pairs)
         counts = np.maximum((~np.isnan(labels[:, targets])).sum(0), 1)
@@ -79,14 +79,15 @@ class Factor:
             held, flat = [(fold[index] == k) & (index >= 0) for index in rows], self.density.flatten()
             for loss, weight in zip(losses, weights, strict=True):
                 taught = list(map(_without, batches := at(weight), held, strict=True))
-                for _ in range(1 + (weight > 0)):
-                    flat = find_mode(self.density, self.refresh(flat, taught), flat, max_steps=STEPS)[0]
+                # The first fit must converge, or the further steps would pass for a gain from the factor.
+                for steps in (STEPS, STEPS) if weight else (20 * STEPS,):
+                    flat = find_mode(self.density, self.refresh(flat, taught), flat, max_steps=steps)[0]
                 for p, b, index, out in zip(self.chances(flat, taught), batches, rows, held, strict=True):
                     each = (-np.log(p[out] + 1e-9) * one_hot(self.heads, targets, b.labels[out])) @ by_target
                     np.add.at(loss, index[out], each * b.weight[out] / len(batches))
         best = 1 + int((losses[1:].sum(1) / (losses[0].sum(0) + 1e-9)).sum(1).argmin())
         gains = losses[0] - losses[best]
-        helped = (gains.sum(0) > 0) & (gains.sum(0) > np.sqrt((gains**2).sum(0))).any()
+        helped = (gains.sum(0) > 0) & (gains.sum(0) > np.sqrt((gains**2).sum(0) + 1)).any()
         return float(weights[best] * helped.any()), np.compress(helped, targets)
 
 
