@@ -68,6 +68,18 @@ def _changes(before: Forecast, after: Forecast, by_view: Array) -> Array:
     return changes.clip(max=200)
 
 
+def _without_gaps(squares: Array, sums: Array, mass: Array) -> Array:
+    """The variance of a row with no gap, over the model's, which also holds what the usual gaps add.
+
+    A loss is measured against the model's variance, and must be put in units of this one.
+    """
+    weights, level = mass[:, None] * ~np.isnan(squares), np.ones(squares.shape[1])
+    for _ in range(5):
+        each = filled(squares) * (1 + sums[1]) / (1 + sums[0] / level)
+        level = (((weights * each).sum(0) + 1) / (weights.sum(0) + 1)).clip(0.05, 1)
+    return level
+
+
 def _calibration(squares: Array, trees: Array, sums: Array, mass: Array) -> Array:
     """The likeliest power, the trees' mean under it, and the level that keeps the mean squared residual."""
     weights, squares = mass[:, None] * ~np.isnan(squares), filled(squares)
@@ -121,8 +133,10 @@ class Spread(Record, tag="spread"):
                 np.append(source, chosen[::3]),
             )  # so the trees meet the gaps
 
-        squares, sums = _normal_scores(held_out, training.labels, rng) ** 2, np.float32(gaps) @ by_gap
+        squares = _normal_scores(held_out, training.labels, rng) ** 2
         squares[~rows.present.any(1)] = np.nan
+        by_gap[0] /= _without_gaps(squares, np.float32(gaps) @ by_gap, training.mass)
+        sums = np.float32(gaps) @ by_gap
         sizes, mass = np.float32(1 - 1 / (1 + squares * (1 + sums[1]) / (1 + sums[0]))), training.mass
         start = np.float32(logit((mass @ filled(sizes) + 0.3) / (mass @ ~np.isnan(sizes) + 1)))
         links = start, np.broadcast_to(start, sizes[source].shape), np.ones(len(targets), bool)

@@ -80,6 +80,15 @@ def test_hundreds_of_targets_keep_their_pairs():
     assert np.mean([(draws[k] != draws[f"copy{k}"]).mean() for k in range(60)]) < 0.03
 
 
+def test_a_cell_that_training_often_lacks_adds_its_whole_variance():
+    (X, rng), (new, _) = table(2500, 0), table(200, 1)
+    y = (2 * X.x0 + X.x2 + rng.normal(size=len(X))).rename("y")
+    model = PartialMultiTask(VIEWS).fit(X.assign(x0=X.x0.mask(rng.random(len(X)) < 0.3)), y)
+    for rows, variance in (new, 1), (new.assign(x0=np.nan), 5):
+        width = np.diff(model.predict_interval(rows)).mean()
+        assert width == pytest.approx(2 * 1.645 * variance**0.5, rel=0.08)
+
+
 @pytest.mark.parametrize("preset", [None, "gpmt"])
 def test_intervals_hold_in_a_noisy_group_and_without_a_cell_or_a_view(preset):
     def sample(n, seed):
