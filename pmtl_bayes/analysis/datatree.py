@@ -34,10 +34,10 @@ def _group(quantities: Identified, labels: Mapping[str, Sequence[str]]) -> xarra
     return xarray.Dataset(variables, coords, {"left_out": ", ".join(left_out)} if left_out else {})
 
 
-def _prior(assembly: Assembly, rng: np.random.Generator) -> Identified:
+def _prior(assembly: Assembly, rng: np.random.Generator) -> Assembly:
     numbers = sum(value[0, 0].size for value in assembly.posterior.samples.values())
     draws = int(np.clip(PRIOR_NUMBERS // numbers, 8, PRIOR_DRAWS))
-    return assembly.prior(draws, rng).identified()
+    return assembly.prior(draws, rng)
 
 
 def to_datatree(model: State, X: Features | None, y: Labels | None) -> xarray.DataTree:
@@ -46,10 +46,11 @@ def to_datatree(model: State, X: Features | None, y: Labels | None) -> xarray.Da
         raise InputError("to_datatree needs X to score y")
     assembly, labels = model.fitted_.assembly, coordinates(model)
     posterior, (for_prior, for_replicas) = assembly.posterior, np.random.default_rng(0).spawn(2)
-    observed = {} if X is None else observation_groups(model, assembly, X, y, for_replicas)
+    prior = _prior(assembly, for_prior)
+    observed = {} if X is None else observation_groups(model, assembly, prior, X, y, for_replicas)
     groups = {
         "posterior": _group(in_user_units(model, assembly.identified()), labels),
-        "prior": _group(in_user_units(model, _prior(assembly, for_prior)), labels),
+        "prior": _group(in_user_units(model, prior.identified()), labels),
     }
     shape = posterior.samples["delta"].shape[:2]
     per_draw: Identified = {name: (v, ()) for name, v in posterior.stats.items() if np.shape(v) == shape}

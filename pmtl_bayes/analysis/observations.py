@@ -28,6 +28,7 @@ from pmtl_bayes.methods.state import State
 
 GROUP_CELLS = 10_000_000  # draws times labels, past which the draws are thinned
 FEWEST_DRAWS = 100
+PRIOR_DRAWS = 50  # of the labels
 RESERVED = ("chain", "draw", "sample", "row", "group", "model", "column", "plot_axis", "quantile")
 NOT_NETCDF = re.compile(r"^[^\w\x80-\U0010ffff]|[\x00-\x1f\x7f]|\s$|^$")
 
@@ -101,7 +102,7 @@ def _warn_if_in_sample(model: State, seen: Array) -> None:
 
 
 def observation_groups(
-    model: State, assembly: Assembly, X: Features, y: Labels | None, rng: np.random.Generator
+    model: State, assembly: Assembly, prior: Assembly, X: Features, y: Labels | None, rng: np.random.Generator
 ) -> dict[str, xarray.Dataset]:
     """Every known label is scored, in a row with no view too, so that any two models can be compared."""
     schema: Schema = model.schema_
@@ -120,7 +121,14 @@ def observation_groups(
     parts = predictors(model, thinned(assembly, lead["draw"]), rows, held_out)
     density, replica = by_label(model.fitted_, rows, parts, labels, wanted, rng)
     density, replica = (x.reshape(chains, len(lead["draw"]), -1) for x in (density, replica))
+    first = {
+        "chain": np.arange(1),
+        "draw": np.arange(min(prior.posterior.samples["delta"].shape[1], PRIOR_DRAWS)),
+    }
+    parts = predictors(model, thinned(prior, first["draw"]), rows, held_out)
+    before = by_label(model.fitted_, rows, parts, labels, wanted, rng)[1][None]
     groups = {
+        "prior_predictive": _by_target(schema, before, wanted, ids, first),
         "posterior_predictive": _by_target(schema, replica, wanted, ids, lead),
         "constant_data": _constants(schema, rows.present, held_out >= 0, ids),
     }

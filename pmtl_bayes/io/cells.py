@@ -141,7 +141,7 @@ def _bounded(values: Array, signs: pa.Array | None) -> Array | pd.Series:
 
 def _ticked(cells: pa.Array, parts: int, ascending: bool = False) -> bool:
     """Whether these are answers to "tick all that apply", such as 2 and 1,3, some with so many `parts`."""
-    if "," not in "".join(cells.drop_null()[:300].to_pylist()) and plain_numbers(cells) is not None:
+    if not pc.any(pc.match_substring(cells, ",")).as_py():
         return False
     answers = cells.drop_null().unique()
     if not pc.all(pc.match_substring_regex(answers, r"^\d\d?(, ?\d\d?)*$")).as_py():

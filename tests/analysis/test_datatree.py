@@ -3,6 +3,7 @@ from copy import copy
 
 import arviz as az
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from matplotlib import pyplot
@@ -76,6 +77,14 @@ def test_the_prior_is_the_model_s(model, tree):
     noise = np.log(prior["real_noise"] / scales[real])
     assert noise.mean() == pytest.approx(-0.5, abs=0.2) and noise.std() == pytest.approx(1, abs=0.15)
     assert tree["posterior"]["real_noise"].std() < prior["real_noise"].std() / 3
+
+
+def test_the_prior_predictive_follows_the_user_s_prior():
+    X, y = clinic.training()
+    model = PartialMultiTask(clinic.VIEWS, preset="gpmt", priors={"intercept": dist.Normal(-12, 0.1)})
+    tree = model.fit(X, y[["draw"]]).to_datatree(X)
+    assert tree["prior_predictive"]["draw_"].mean() < 0.05
+    assert tree["prior_predictive"]["draw_"].shape == (1, 50, len(X))
 
 
 def test_the_log_likelihood_has_the_known_labels_and_nothing_else(tree):
@@ -210,6 +219,7 @@ def test_arviz_plots_draw(tree, sampled_tree):
     drawn = [az.plot_trace(tree, var_names=["real_noise"]), az.plot_rank(sampled_tree, var_names=["delta"])]
     drawn += [az.plot_ppc_dist(tree, var_names=["mg_dl"]), az.plot_ppc_pava(tree, var_names=["draw_"])]
     drawn += [az.plot_ppc_rootogram(tree, var_names=["_visits^$"]), az.plot_energy(sampled_tree)]
+    drawn += [az.plot_ppc_dist(tree, var_names=["mg_dl"], group="prior_predictive")]
     assert all(plot.viz["figure"].item().axes[0].has_data() for plot in drawn)
     pyplot.close("all")
 
