@@ -8,6 +8,7 @@ import pytest
 
 from pmtl_bayes import DataWarning, InputError, PartialMultiTask, assembly
 from pmtl_bayes.cli import main
+from pmtl_bayes.inference import boosting
 from pmtl_bayes.io import parquet
 from pmtl_bayes.stacked.experts import ridge
 from pmtl_bayes.stacked.subsample import split
@@ -103,6 +104,24 @@ def test_the_further_rows_reach_the_experts(streamed, clinic, path, answers, mon
     core_alone = clinic.make().fit_parquet(path)
     X, y = clinic.patients(3000, seed=9)
     assert streamed.score(X, y) > core_alone.score(X, y)
+
+
+def test_trees_go_on_to_the_further_rows_for_the_outputs_that_suit_them(monkeypatch):
+    monkeypatch.setattr(assembly, "CORE_ROWS", 1000)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(11_000, 50))
+    steps = (X[:, 0] > 0) * np.where(X[:, 1] > 0.5, 3, -1) + 2 * (X[:, 2] > 0) * (X[:, 3] > 0) * (
+        X[:, 4] > -0.5
+    )
+    truth = pd.DataFrame({"plane": X.sum(1) / 3, "steps": steps})
+    y, errors = truth + rng.normal(size=truth.shape), []
+    for chunk in (10**6, 3000):
+        monkeypatch.setattr(boosting, "CHUNK", chunk)
+        monkeypatch.setattr(boosting, "ROWS_PER_ROUND", 200)
+        model = PartialMultiTask().fit(X[:10_000], y[:10_000])
+        errors.append(np.mean((model.predict(X[10_000:])["steps"].to_numpy() - steps[10_000:]) ** 2))
+    (trees,) = (expert for expert in model.fitted_.assembly.experts.others if expert.name == "trees")
+    assert set(trees.further.output) == {1} and errors[1] < 0.9 * errors[0]
 
 
 def test_a_class_of_one_row_is_known_and_a_bad_cell_is_named(clinic, table, tmp_path):

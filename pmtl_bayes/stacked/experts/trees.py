@@ -1,6 +1,6 @@
 """Boosted trees, for the thresholds and interactions that smooth bases miss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -47,15 +47,17 @@ def further_copies(stage: Stage) -> list[Array]:
     return copies
 
 
-def from_further_rows(stage: Stage, sample: Array) -> Forest | None:
-    """Trees of the rows beyond the sample, which are held out from it as they are.
+def from_further_rows(stage: Stage, sample: Array, outputs: Array) -> Forest | None:
+    """Some outputs' trees of the rows beyond the sample, which are held out from it as they are.
 
     Not with groups, which may have rows on both sides, nor over several processes, which must agree.
     """
     training, targets, (rng,) = stage.training, stage.targets, stage.training.rng.spawn(1)
-    if training.further is None or training.groups is not None or local_share(2) != slice(0, 2):
+    if training.further is None or not len(outputs):
         return None
-    most = min(FURTHER_ROWS, FURTHER_CELLS // (sample.shape[1] + 4 * len(targets.owner)))
+    if training.groups is not None or local_share(2) != slice(0, 2):
+        return None
+    most = min(FURTHER_ROWS, FURTHER_CELLS // (sample.shape[1] + 4 * len(outputs)))
     share = -(-most // len(training.further))
 
     def read(batch: Training) -> tuple[Array, Array, Array]:
@@ -64,10 +66,11 @@ def from_further_rows(stage: Stage, sample: Array) -> Forest | None:
         hidden &= len(stage.inputs) > 1
         inputs, seen = stage.reader.narrow(batch.rows.hide(hidden)), targets.for_rows(batch)
         sign = np.where(hidden, 1, -1)[:, : inputs.absence.shape[1]].astype("float32")
-        return table(inputs._replace(absence=sign * inputs.absence)), seen.linked, seen.mass
+        return table(inputs._replace(absence=sign * inputs.absence)), seen.linked[:, outputs], seen.mass
 
     batches = map(read, track(training.further, "rows", training.settings.progress))
-    return boost_once(sample, batches, targets.scale.logistic, FURTHER, rng)
+    forest = boost_once(sample, batches, targets.scale.logistic[outputs], FURTHER, rng)
+    return forest and replace(forest, output=outputs[forest.output])
 
 
 def worth_growing(stage: Stage, fold: Array) -> bool:
@@ -110,16 +113,18 @@ class Trees(Record, tag="trees"):
         """Boost on all copies of the rows at once, with a row's copies in one fold.
 
         Where trees are far ahead of the earlier experts, no other makes up for what they do badly without a
-        view. They are then grown again, deeper, and on further copies too.
+        view. They are then grown again, deeper, and on further copies too. Where they explain under
+        half as much, they get next to no weight, so the rows beyond the sample are not worth their time.
         """
         targets, rng, copies = stage.targets, stage.training.rng, list(map(table, stage.inputs))
         scale, y, fold = targets.scale, targets.linked, folds(len(copies[0]), FOLDS, targets.groups, rng)
         rivals = [copy.linked[0] if copy.linked else copy.pooled_views(scale) for copy in stage.scores]
         if y.shape[1] > MANY_OUTPUTS and not worth_growing(stage, fold):
             return cls(NO_TREES), [copy.plus(cls(NO_TREES), np.zeros_like(y)) for copy in stage.scores]
-        first = from_further_rows(stage, copies[0])
 
-        def grown(more: list[Array], growth: Growth) -> tuple[Forest, list[Array]]:
+        def grown(
+            more: list[Array], growth: Growth, first: Forest | None = None
+        ) -> tuple[Forest, list[Array]]:
             x, count = np.vstack(copies + more), len(copies) + len(more)
             rival, before = np.vstack(rivals + rivals[-1:] * len(more)), first(x, y.shape[1]) if first else 0
             links = scale.log_odds + before, rival + scale.log_odds, scale.logistic
@@ -135,10 +140,11 @@ class Trees(Record, tag="trees"):
 
         forest, held_out = grown([], SHALLOW)
         lead, explained = (loss(scores) - loss(held_out[0]) for scores in (rivals[0], 0 * y))
-        ahead = (
-            (lead > np.maximum(AHEAD * explained, CLEAR)).any() and first is None and stage.scores[0].linked
-        )
-        if ahead and (further := further_copies(stage)):
+        close = np.flatnonzero(-lead < np.maximum(explained, CLEAR))
+        ahead = (lead > np.maximum(AHEAD * explained, CLEAR)).any() and stage.scores[0].linked
+        if first := from_further_rows(stage, copies[0], close):
+            forest, held_out = grown([], SHALLOW, first)
+        elif ahead and (further := further_copies(stage)):
             forest, held_out = grown(further, DEEP)
         expert = cls(forest, first)
         return expert, [
