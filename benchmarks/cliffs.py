@@ -58,5 +58,21 @@ def sweep(args):
     table(row(*step) for step in STEPS)
 
 
+def more_rows(args):
+    """The squared error from the truth as the rows grow, for a real target with steps and a product."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1_210_000, 20))
+    steps = (x[:, 0] > 0) * np.where(x[:, 1] > 0.5, 3, -1) + 2 * (x[:, 2:5] > [0, 0, -0.5]).all(1)
+    truth = steps + np.sin(2 * x[:, 5]) * x[:, 6]
+    y = truth + rng.normal(size=len(x))
+
+    def row(n):
+        predicted = np.ravel(PartialMultiTask().fit(x[:n], y[:n]).predict(x[-10_000:]))
+        return {"rows": f"{n:,}", "error": float(np.mean((predicted - truth[-10_000:]) ** 2))}
+
+    table(map(row, (20_000, 100_000, 400_000, 1_200_000)))
+
+
 if __name__ == "__main__":
-    run_parts([sweep], parser(__doc__, [sweep], folder=False).parse_args())
+    PARTS = [sweep, more_rows]
+    run_parts(PARTS, parser(__doc__, PARTS, folder=False).parse_args())

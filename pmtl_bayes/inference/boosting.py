@@ -23,7 +23,8 @@ PATIENCE = 10
 CATCH_UP = 3.0  # what is still to gain, at most, over the gain of the last `PATIENCE` rounds
 COLUMNS = 24  # candidates for one round's splits
 PIECE = 100_000  # trees times rows, at least, for one thread
-CHUNK, ROWS_PER_ROUND, MOST_ROUNDS = 25_000, 500, 600  # of `boost_once`
+CHUNK, MOST_CHUNKS = 25_000, 4  # of `boost_once`, and so are the next
+ROWS_PER_ROUND, FULL_RATE, MOST_ROUNDS = 500, 200, 600  # past the second, the rate falls with the rounds
 LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
 
 
@@ -197,6 +198,8 @@ def boost_once(
     The rows are shuffled, and each chunk serves for a few rounds. So every tree meets rows that are nearly
     new, and none need be held out. They start from their own mean, since the sample has taken the rarer
     rows. Less than a chunk gives None.
+
+    The noise in the leaves adds up over the rounds. So more rows make larger chunks, and smaller steps.
     """
     thresholds, parts = quantise(sample)[1], []
     for x, y, mass in batches:
@@ -209,8 +212,9 @@ def boost_once(
     parts.clear()
     mean = (mass @ np.nan_to_num(y) + 0.5 * logistic) / (mass @ ~np.isnan(y) + 1)
     start = np.where(logistic, logit(mean.clip(1e-9, 1 - 1e-9)), mean)
-    chunks, outputs = np.array_split(rng.permutation(len(y)), len(y) // CHUNK), y.shape[1]
+    chunks, outputs = np.array_split(rng.permutation(len(y)), min(len(y) // CHUNK, MOST_CHUNKS)), y.shape[1]
     rounds, use = -(-min(len(y) // ROWS_PER_ROUND, MOST_ROUNDS) // len(chunks)), np.ones(len(thresholds))
+    growth = growth._replace(rate=growth.rate * min(FULL_RATE / (rounds * len(chunks)), 1) ** 0.5)
     grown: list[tuple[Array, ...]] = []
     for k, rows in enumerate(chunks):
         x, labels = np.ascontiguousarray(levels[rows].T), np.nan_to_num(y[rows].T)
