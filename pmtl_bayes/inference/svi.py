@@ -1,7 +1,7 @@
 """Stochastic variational inference with a mean-field Gaussian guide."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache
 from itertools import count
 from typing import NamedTuple, TypedDict, Unpack
 
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.stages import Lowered
+from jax.stages import Lowered, Wrapped
 from numpyro import handlers, optim
 from numpyro.infer import Trace_ELBO
 
@@ -34,6 +34,7 @@ class Tuning(TypedDict, total=False):
     tolerance: float
     max_steps: int
     refresh: Refresh | None
+    short: bool
 
 
 class Guide(NamedTuple):
@@ -54,7 +55,6 @@ def mean_field(noise: Tensor) -> None:
     numpyro.sample("flat", dist.Delta(loc + jnp.exp(log_scale) * noise, log_density, event_dim=1))
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _step(density: Density, state: State, noise: Tensor, rate: Tensor, data: Data) -> tuple[State, Tensor]:
     """One step of NumPyro's Adam on its ELBO. `SVI.update` is the same but for the generator."""
 
@@ -71,6 +71,13 @@ def _step(density: Density, state: State, noise: Tensor, rate: Tensor, data: Dat
     return (moments, state[1] + optimiser.get_params(moments)), value
 
 
+@cache
+def _jitted(short: bool) -> Wrapped:
+    """For a `short` run on a CPU, unoptimised: that compiles twice as fast, and runs a third as fast."""
+    options = {"xla_backend_optimization_level": 0} if short and jax.default_backend() == "cpu" else None
+    return jax.jit(_step, static_argnums=0, donate_argnums=1, compiler_options=options)
+
+
 def _adam(rate: Tensor | float) -> optim.Adam:
     return optim.Adam(rate, b2=0.99)
 
@@ -83,10 +90,10 @@ def _initial(guide: Array) -> State:
     return (step, jax.tree.unflatten(structure, [guide, *others])), np.zeros_like(guide)
 
 
-def lowered(density: Density, batch: Data) -> Lowered:
+def lowered(density: Density, batch: Data, short: bool) -> Lowered:
     """The step, traced, for a caller that has it compiled ahead of time."""
     flat = density.flatten()
-    return _step.lower(density, _initial(np.stack([flat, flat])), flat, flat[0], batch)
+    return _jitted(short).lower(density, _initial(np.stack([flat, flat])), flat, flat[0], batch)
 
 
 def fit_guide(
@@ -100,6 +107,7 @@ def fit_guide(
     tolerance: float = 3e-4,
     max_steps: int = 6000,
     refresh: Refresh | None = None,
+    short: bool = False,
     progress: bool = False,
 ) -> Guide:
     """Maximise the ELBO over `batches`, which are alike in shape and each scaled to stand for all the data.
@@ -120,7 +128,7 @@ def fit_guide(
             t = next(steps)
             size = start.dtype.type(rate * 0.3**cuts)
             noise = rng.standard_normal(density.size, start.dtype) if t % 2 else -noise  # antithetic
-            state, loss = _step(density, state, noise, size, placed[i % len(batches)])
+            state, loss = _jitted(short)(density, state, noise, size, placed[i % len(batches)])
             losses.append(loss)
         objective.append(np.mean(jax.device_get(losses), dtype=float))
         if not np.isfinite(objective[-1]):

@@ -28,6 +28,7 @@ from pmtl_bayes.stacked.sharing import coupled_pairs
 KEPT_NUMBERS = 4_000_000  # in the variational draws of a model, unless `draws` is given or that is under 8
 NUTS_PARAMETERS = 20_000
 CELLS_PER_WEIGHT = 10
+SHORT_RUN = 2_000_000  # rows times parameters, up to which compiling takes longer than SVI's steps
 ROW_VISITS = 100_000  # by BGD, in 10 to 100 passes
 
 
@@ -36,11 +37,8 @@ def _variational(problem: Problem, fixed: dict[str, Array]) -> tuple[Standardise
     stride = max(3.0, (problem.rows / 50) ** 0.5)
     batches = [batch._replace(fixed=fixed) for batch in problem.batches]
     density, framed = problem.frame(batches, stride)
-    return (
-        density,
-        framed,
-        {"scale": 1 / stride, "rate": 0.15, "refresh": coupling.refresher(problem, density, framed[0])},
-    )
+    refresh, short = coupling.refresher(problem, density, framed[0]), problem.rows * density.size < SHORT_RUN
+    return density, framed, {"scale": 1 / stride, "rate": 0.15, "refresh": refresh, "short": short}
 
 
 def point_scales(problem: Problem) -> dict[str, Array]:

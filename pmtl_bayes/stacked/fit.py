@@ -34,7 +34,13 @@ from pmtl_bayes.stacked.reparam import SoftplusWeights
 from pmtl_bayes.stacked.sharing import coupled_pairs
 from pmtl_bayes.stacked.subsample import PROBE_ROWS, split
 
+FEW_OUTPUTS = 64
 SAME_SOFTWARE = "run every process on the same kind of machine, with the same libraries and threads"
+
+
+def is_short(spec: FusionSpec) -> bool:
+    """Fusion's rows are bounded, so its run is long only with many outputs."""
+    return len(owners(spec.heads)) <= FEW_OUTPUTS
 
 
 def draws_kept(density: Density, settings: Settings) -> int:
@@ -85,11 +91,12 @@ def fit_fusion(spec: FusionSpec, experts: Experts, copies: list[Scores], trainin
     if engine in ("svi", "nuts"):
         density = SoftplusWeights.over(density)
         start, refresh = density.place(start), refresh and factor_in(density).refresh
+    tuning: svi.Tuning = {"refresh": refresh, "short": is_short(spec)}
     if engine == "svi":
         draws = draws_kept(density, settings)
-        posterior = svi.fit_svi(density, data, start, rng, draws=draws, refresh=refresh, progress=shown)
+        posterior = svi.fit_svi(density, data, start, rng, draws=draws, progress=shown, **tuning)
     elif engine == "nuts":
-        start = svi.fit_guide(density, data, start, rng, refresh=refresh, progress=shown).loc
+        start = svi.fit_guide(density, data, start, rng, progress=shown, **tuning).loc
         (whole,) = batched(None).data
         if whole.coupling is not None:  # all the rows, so the factor is exact
             (whole,) = weighted(with_coupling([whole], reference=None), weight, helped)
@@ -123,12 +130,11 @@ def fit_stack(training: Training) -> tuple[Stack, HeldOutScores]:
     count = views + len(choose_experts(training, pairs))
     spec = FusionSpec(heads, views, count, pairs, settings.sites, settings.priors)
     density, blank = fusion_density(spec), blank_batch(spec, batch_size(spec))
-    engine = mode if settings.inference in ("map", "cccp") else svi
+    by_mode = settings.inference in ("map", "cccp")
     with ThreadPoolExecutor(1) as compiler:  # XLA compiles fusion while the experts are fitted
-        compiler.submit(
-            engine.lowered(density if engine is mode else SoftplusWeights.over(density), blank).compile
-        )
-        if pairs and settings.mi_weight == "auto" and engine is svi:
+        if not by_mode:
+            compiler.submit(svi.lowered(SoftplusWeights.over(density), blank, is_short(spec)).compile)
+        if by_mode or (pairs and settings.mi_weight == "auto"):
             compiler.submit(mode.lowered(density, blank).compile)
         graph, taught = learn_graph(training), training
         if not settings.informative:
