@@ -12,7 +12,7 @@ from functools import cache
 from types import SimpleNamespace
 
 import joblib
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _state = threading.local()
 _shared = SimpleNamespace(lock=threading.Lock(), users=0, cores=1, limit=None)
@@ -30,13 +30,22 @@ def _cores() -> int:
 
 
 @contextmanager
+def _in_control() -> Iterator[None]:
+    """threadpoolctl heeds only the first thread that limits OpenBLAS, and here another may lift the limit."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    yield
+    OpenBLASController.clear_controlling_thread()
+
+
+@contextmanager
 def serial_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and give the number that it had. The last caller to leave restores that."""
     with _shared.lock:
         if not _shared.users:
             threads = (library["num_threads"] for library in _libraries().info())
             _shared.cores = min([*threads, _cores()])
-            _shared.limit = _libraries().limit(limits=1)
+            with _in_control():
+                _shared.limit = _libraries().limit(limits=1)
         _shared.users += 1
     try:
         yield _shared.cores
@@ -44,7 +53,8 @@ def serial_blas() -> Iterator[int]:
         with _shared.lock:
             _shared.users -= 1
             if not _shared.users:
-                _shared.limit.restore_original_limits()
+                with _in_control():
+                    _shared.limit.restore_original_limits()
 
 
 def each[A, R](function: Callable[[A], R], items: Iterable[A]) -> list[R]:
