@@ -7,6 +7,7 @@ import numpy as np
 
 from pmtl_bayes.arrays import Parameters, Tensor
 from pmtl_bayes.inference.posterior import Posterior
+from pmtl_bayes.runtime.compiling import compiler_options
 from pmtl_bayes.runtime.deferred import jax, numpyro
 from pmtl_bayes.runtime.tracing import tracing
 
@@ -18,7 +19,7 @@ def _sampler(model: Callable[..., object], spec: Hashable, draws: int) -> Callab
             predictive = numpyro.infer.Predictive(model, num_samples=draws, parallel=True)
             return predictive(jax.random.key(seed, impl="unsafe_rbg"), spec, *arguments)
 
-    return jax.jit(sample)
+    return jax.jit(sample, compiler_options=compiler_options(short=True))
 
 
 def draw_prior[S: Hashable](

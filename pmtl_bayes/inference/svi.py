@@ -18,6 +18,7 @@ from pmtl_bayes.arrays import Array, Tensor
 from pmtl_bayes.errors import FitError
 from pmtl_bayes.inference.density import Data, Density, Refresh
 from pmtl_bayes.inference.posterior import Posterior, Stats
+from pmtl_bayes.runtime.compiling import compiler_options
 from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.runtime.tracing import tracing
 
@@ -73,9 +74,7 @@ def _step(density: Density, state: State, noise: Tensor, rate: Tensor, data: Dat
 
 @cache
 def _jitted(short: bool) -> Wrapped:
-    """For a `short` run on a CPU, unoptimised: that compiles twice as fast, and runs a third as fast."""
-    options = {"xla_backend_optimization_level": 0} if short and jax.default_backend() == "cpu" else None
-    return jax.jit(_step, static_argnums=0, donate_argnums=1, compiler_options=options)
+    return jax.jit(_step, static_argnums=0, donate_argnums=1, compiler_options=compiler_options(short))
 
 
 def _adam(rate: Tensor | float) -> optim.Adam:

@@ -1,5 +1,6 @@
 """y ~ NegativeBinomial with mean μ = exp(η) and variance μ + d (1 + variance) μ², censored at any cap."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from pmtl_bayes.arrays import Array, Head, Parameters, Tensor
 from pmtl_bayes.models.families.base import Distribution, Link, Numeric, Prior
 from pmtl_bayes.models.special import log_choose, log_incomplete_beta
 
-STEPS = 32  # the most counts that a quantile is searched through one by one
+STEPS = 32  # counts whose masses are added up one by one
 SCORES = np.linspace(-4, 6, 41)[:, None]  # where cells of counts end, under a log-normal of like moments
 
 
@@ -38,13 +39,20 @@ class NegativeBinomial(NamedTuple):
     def span(self, y: Array) -> tuple[Array, Array]:
         return self._cdf(y - 1), self._cdf(y)
 
+    def _first_cdfs(self) -> Iterator[Array]:
+        """F at the small counts, but for any cap. Each mass follows from the last, which is far quicker."""
+        odds = np.divide(self.mean, self.size, dtype=float)
+        below = mass = np.exp(-self.size * np.log1p(odds))
+        for count in range(STEPS):
+            yield below
+            mass = mass * (count + self.size) * (odds / (1 + odds) / (count + 1))
+            below = below + mass
+
     def quantile(self, level: Array) -> Array:
-        """With many levels for each row, small counts are quicker to find by stepping along F."""
-        level, size, mean = np.broadcast_arrays(level, self.size, self.mean)
-        counts, steps = np.zeros(level.shape), min(level.size // max(self.mean.size, 1) // 2, STEPS)
-        for count in range(steps):
-            counts += level > self._cdf(np.array(count))
-        rest = counts == steps
+        counts = np.zeros(np.broadcast(level, self.size, self.mean).shape)
+        for below in self._first_cdfs():
+            counts += level > below
+        rest, (level, size, mean) = counts == STEPS, np.broadcast_arrays(level, self.size, self.mean)
         counts[rest] = np.ceil(scipy.special.nbdtrik(level[rest], size[rest], (size / (size + mean))[rest]))
         return counts.clip(0, self.cap)
 
@@ -58,7 +66,10 @@ class NegativeBinomial(NamedTuple):
         ends = ends.clip(0, None if self.cap is None else self.cap - 1)
         first = np.vstack([np.zeros_like(ends[:1]), ends + 1])
         last = np.vstack([ends, first[-1:]])
-        below = np.vstack([np.zeros_like(ends[:1]), self._cdf(ends), np.ones_like(ends[:1])])
+        below = np.take_along_axis(np.stack([*self._first_cdfs()]), ends.clip(0, STEPS - 1).astype(int), 0)
+        mean, size = (np.broadcast_to(part, ends.shape)[ends >= STEPS] for part in (self.mean, self.size))
+        below[ends >= STEPS] = NegativeBinomial(mean, size, None)._cdf(ends[ends >= STEPS])
+        below = np.vstack([np.zeros_like(ends[:1]), below.clip(max=1), np.ones_like(ends[:1])])
         return below, np.sqrt((first + 0.5) * (last + 0.5)) - 0.5
 
 
