@@ -40,7 +40,7 @@ class NegativeBinomial(NamedTuple):
         return self._cdf(y - 1), self._cdf(y)
 
     def _first_cdfs(self) -> Iterator[Array]:
-        """F at the small counts, but for any cap. Each mass follows from the last, which is far quicker."""
+        """F at the first `STEPS` counts, as if there were no cap. Each mass follows from the last."""
         odds = np.divide(self.mean, self.size, dtype=float)
         below = mass = np.exp(-self.size * np.log1p(odds))
         for count in range(STEPS):
@@ -67,8 +67,8 @@ class NegativeBinomial(NamedTuple):
         first = np.vstack([np.zeros_like(ends[:1]), ends + 1])
         last = np.vstack([ends, first[-1:]])
         below = np.take_along_axis(np.stack([*self._first_cdfs()]), ends.clip(0, STEPS - 1).astype(int), 0)
-        mean, size = (np.broadcast_to(part, ends.shape)[ends >= STEPS] for part in (self.mean, self.size))
-        below[ends >= STEPS] = NegativeBinomial(mean, size, None)._cdf(ends[ends >= STEPS])
+        rest, (_, size, mean) = ends >= STEPS, np.broadcast_arrays(ends, self.size, self.mean)
+        below[rest] = NegativeBinomial(mean[rest], size[rest], None)._cdf(ends[rest])
         below = np.vstack([np.zeros_like(ends[:1]), below.clip(max=1), np.ones_like(ends[:1])])
         return below, np.sqrt((first + 0.5) * (last + 0.5)) - 0.5
 
