@@ -75,6 +75,13 @@ class Lots(NamedTuple):
         use[self.candidates] = 0.7 * use[self.candidates] + 0.3 * (0.3 + chosen)
 
 
+def _paired(slope: Array, curvature: Array) -> Array:
+    """As the two parts of complex numbers, so that one pass adds up both."""
+    terms = np.empty(slope.shape, np.complex64)
+    terms.real, terms.imag = slope, curvature
+    return terms
+
+
 def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Growth) -> tuple[Array, Array]:
     """The splits (column, level) of a tree for each row of `slope` and `curvature`, both (trees, n)."""
     candidates, offset, tickets = lots
@@ -83,26 +90,33 @@ def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Grow
     chance = np.minimum(urgency * (growth.sample / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
     picked = np.flatnonzero(tickets < chance)
     tree, row = np.divmod(picked, slope.shape[1])
-    terms = (slope.take(picked) + 1j * curvature.take(picked)) / chance.take(picked)
-    bins = (np.maximum(levels[candidates].T[row], offset.astype(np.uint8)) - offset.astype(np.uint8)) // merge
-    cells = bins + np.arange(width) * BINS
+    terms = _paired(*(term.take(picked) / chance.take(picked) for term in (slope, curvature)))
+    shift = offset.astype(np.uint8)[:, None]
+    bins = ((np.maximum(levels[candidates], shift) - shift) // merge).take(row, 1)
     node, columns, cuts = tree, [], []
     below: Array = np.zeros(0)
     for depth in range(growth.depth):
         # Only right children are counted: a left child's histogram is its parent's less its sibling's.
-        right = node % 2 == 1 if depth else slice(None)
-        counted = np.zeros((trees << max(depth - 1, 0), width, BINS), np.complex64)
-        index = cells[right] + (node[right] >> bool(depth))[:, None] * (width * BINS)
-        np.add.at(counted.reshape(-1), index.ravel(), np.repeat(terms[right].astype(np.complex64), width))
+        right = np.flatnonzero(node & 1) if depth else np.arange(len(node))
+        counted = np.zeros((width, trees << max(depth - 1, 0), BINS), np.complex64)
+        first, some = (node[right] >> bool(depth)) * BINS, terms[right]
+        for histogram, cells in zip(counted.reshape(width, -1), bins.take(right, 1), strict=True):
+            np.add.at(histogram, first + cells, some)
         np.cumsum(counted, axis=2, out=counted)
+        counted = counted.swapaxes(0, 1)
         below = np.stack([below - counted, counted], axis=1).reshape(-1, width, BINS) if depth else counted
         above = below[..., -1:] - below
         gain = below.real**2 / (below.imag + growth.prior) + above.real**2 / (above.imag + growth.prior)
         column, cut = np.divmod(gain.reshape(len(gain), -1).argmax(1), BINS)
-        node = 2 * node + (bins[np.arange(len(node)), column[node]] > cut[node])
+        node = 2 * node + (bins.take((column * len(node))[node] + np.arange(len(node))) > cut[node])
         columns.append(candidates[column].reshape(trees, -1))
         cuts.append(np.minimum((cut + 1) * merge + offset[column] - 1, LEVELS - 1).reshape(trees, -1))
     return np.hstack(columns), np.hstack(cuts)
+
+
+def leaves(levels: Array, column: Array, cut: Array) -> Array:
+    """See `descend`."""
+    return descend(np.packbits(levels[column.T] > cut.T[..., None].astype(np.uint8), axis=2), levels.shape[1])
 
 
 def add_trees(levels: Array, lots: Lots, growth: Growth, trees: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -110,9 +124,10 @@ def add_trees(levels: Array, lots: Lots, growth: Growth, trees: tuple[Array, ...
     eta, y, logistic, share = trees
     slope, curvature = (term * share for term in link_terms(eta, y, logistic))
     column, cut = grow(levels, lots, slope, curvature, growth)
-    leaf = descend(levels, column, cut.astype(np.uint8))
-    sums = [np.bincount(leaf.ravel(), term.ravel(), len(eta) << growth.depth) for term in (slope, curvature)]
-    value = (growth.rate * (sums[0] / (sums[1] + growth.prior)).clip(-4, 4)).astype("float32")
+    leaf = leaves(levels, column, cut)
+    sums, terms = np.zeros(len(eta) << growth.depth, np.complex64), _paired(slope, curvature)
+    np.add.at(sums, leaf.ravel(), terms.ravel())
+    value = growth.rate * (sums.real / (sums.imag + growth.prior)).clip(-4, 4)
     value *= np.bincount(leaf[share > 0], minlength=len(value)) >= growth.fewest
     eta += value.take(leaf)
     return column, cut, value.reshape(len(eta), -1)
@@ -221,7 +236,7 @@ def boost_once(
         share = np.float32(~np.isnan(y[rows].T) * mass[rows] / mass.mean())
         eta = np.repeat(np.float32(start)[:, None], len(rows), 1)
         for column, cut, value in grown:
-            eta += value.take(descend(x, column, cut.astype(np.uint8)))
+            eta += value.take(leaves(x, column, cut))
         for _ in range(rounds):
             lots, rate = Lots.draw(use, len(rows), rng), 1.3 - (k + 1) / len(chunks)
             grown.append(

@@ -4,7 +4,7 @@ One eigendecomposition of φᵀφ serves every output and every ridge. With grou
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.sampling import RARE, importance_sample
-from pmtl_bayes.models.bases import symmetric_eigen
+from pmtl_bayes.models.bases import cached_rows, symmetric_eigen
 
 RIDGES = np.logspace(-3, 2.5, 12, dtype="float32")  # in units of the mean squared length of a row of φ
 SEARCH_WORK = 3e8  # multiplications that each candidate ridge may take
+SEARCH_ROWS = 3000  # and rows
 POOLING = 0.2  # how much a target's ridge heeds its own error, against the mean error of all targets
 SLACK = 5.0  # how much less "nearly as good" explains, in rough standard errors
 
@@ -35,8 +36,12 @@ def members(groups: Array) -> Iterator[Array]:
 
 def leverage_shares(design: Array, probe: Array, gains: Array) -> Array:
     """`unlearned` of rows in no groups, as multiples of their residuals, for each column of `gains`."""
-    leverage = design * design @ gains
-    return (leverage if probe is design else probe * design @ gains) / np.maximum(1 - leverage, 1e-4)
+
+    def product(other: Array) -> Array:
+        return np.concatenate([other[rows] * design[rows] @ gains for rows in cached_rows(design)])
+
+    leverage = product(design)
+    return (leverage if probe is design else product(probe)) / np.maximum(1 - leverage, 1e-4)
 
 
 def unlearned(design: Array, probe: Array, gain: Array, residuals: Array, groups: Array | None) -> Array:
@@ -127,12 +132,17 @@ class Exact:
         keep = spectrum > 2e-6 * spectrum[-1:] + 1e-8
         spectrum, vectors = spectrum[keep], vectors[:, keep]
         rotation = vectors if tall else features.T @ (vectors / np.sqrt(spectrum))
-        design = np.empty((len(features), len(spectrum) + 1), features.dtype)
+        padded = np.column_stack([vectors, np.zeros(len(gram), gram.dtype)])
+        design = features @ padded if tall else padded * np.sqrt(np.append(spectrum, spectrum.dtype.type(0)))
         design[:, -1:] = root
-        design[:, :-1] = features @ vectors if tall else vectors * np.sqrt(spectrum)
         moments = rotation.T @ moments
         return cls(
             count, centre, rotation, spectrum, design, mean, centred, moments, groups, root, multiplicity
+        )
+
+    def of_outputs(self, some: slice) -> Exact:
+        return replace(
+            self, mean=self.mean[some], centred=self.centred[:, some], moments=self.moments[:, some]
         )
 
     @cached_property
@@ -154,34 +164,34 @@ class Exact:
         probe[:, :-1] = (features - self.centre) @ self.rotation
         return probe
 
-    def _trials(self) -> Iterator[tuple[Array, Array, Array | None]]:
+    def _trials(self, most: int = SEARCH_ROWS) -> Iterator[tuple[Array, Array, Array | None]]:
         """For each candidate ridge, some rows' centred outputs, held-out residuals and groups."""
-        most = int(np.clip(SEARCH_WORK / (self.moments.size + 1), 300, 3000))
+        most = int(np.clip(SEARCH_WORK / (self.moments.size + 1), 300, most))
         size, given = np.einsum("nc,nc->n", self.centred, self.centred), self.multiplicity
         rows, times = importance_sample(np.maximum(size / (RARE * size.mean() + 1e-30), 1), most, self.groups)
         times *= 1 if given is None else given[rows]
         root = np.sqrt(times / times.mean()).astype(self.design.dtype)[:, None]
-        design, centred = self.design[rows], self.centred[rows]
+        design, centred = self.design[rows], np.asfortranarray(self.centred[rows])  # the long axis runs first
         groups = None if self.groups is None else self.groups[rows]
-        gains = self.gains(self.candidates)
-        shares = leverage_shares(design, design, gains) if groups is None else None
+        gains, weighted = self.gains(self.candidates), root * centred
+        shares = root * (1 + leverage_shares(design, design, gains)) if groups is None else None
         weights = self.moments[:, None] * gains[:-1, :, None]
-        predicted = design[:, :-1] @ weights.reshape(len(weights), len(RIDGES) * centred.shape[1])
-        for i, part in enumerate(np.hsplit(predicted, len(RIDGES))):
-            residuals = centred - part
+        predicted = weights.reshape(len(weights), len(RIDGES) * centred.shape[1]).T @ design[:, :-1].T
+        for i, part in enumerate(predicted.reshape(len(RIDGES), *centred.T.shape)):
+            residuals = centred - part.T
             if shares is None:
-                residuals += unlearned(design, design, gains[:, i], residuals, groups)
+                residuals = root * (residuals + unlearned(design, design, gains[:, i], residuals, groups))
             else:
-                residuals *= 1 + shares[:, [i]]
-            yield root * centred, root * residuals, groups
+                residuals *= shares[:, [i]]
+            yield weighted, residuals, groups
 
     @property
     def candidates(self) -> Array:
         return RIDGES * (self.spectrum.sum() / self.count + 1e-8)
 
-    def choose_ridge(self, owners: Array) -> Array:
+    def choose_ridge(self, owners: Array, rows: int = SEARCH_ROWS) -> Array:
         """Each output's ridge, by held-out error. Outputs with one owner share theirs."""
-        error = np.array([products(owners, r, r) for _, r, _ in self._trials()])
+        error = np.array([products(owners, r, r) for _, r, _ in self._trials(rows)])
         each, shared = error / error.min(0), error.sum(1, keepdims=True) / error.sum(1).min()
         return self.candidates[(POOLING * each + (1 - POOLING) * shared).argmin(0)][owners]
 

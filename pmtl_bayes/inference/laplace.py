@@ -11,11 +11,13 @@ from scipy.linalg import lapack
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.conjugate import unlearned
+from pmtl_bayes.inference.sampling import importance_sample
+from pmtl_bayes.models.bases import cached_rows, times_triangular
 from pmtl_bayes.models.special import log_sigmoid
 
 SIZES = (0.1, 0.3, 0.6, 1.0, 1.5)  # of a Newton step
 STEPS = 6
-CURVED = (0, 2, 5)  # the steps that measure the curvature afresh
+ROUGH_ROWS, CHUNK = 2500, 2048  # that measure the curvature before the last step; rows summed at once
 TIE = 3.0  # how many well-determined weights the shared scale counts for, in each column's scale
 
 
@@ -30,12 +32,33 @@ def link_loss(eta: Array, y: Array, logistic: Array | bool) -> Array:
     return np.where(logistic, -log_sigmoid(-eta), eta**2 / 2) - y * eta
 
 
+def weighted_gram(features: Array, weights: Array, most: int | None = None) -> Array:
+    """Σ w x xᵀ, from an importance sample of the rows if they are too many."""
+    gram = np.zeros((features.shape[1],) * 2, features.dtype)
+    rows, times = importance_sample(weights, most or len(weights))
+    root = np.sqrt(weights[rows] * times, dtype=features.dtype)[:, None]
+    for start in range(0, len(rows), CHUNK):
+        part = features[rows[start : start + CHUNK]]
+        part *= root[start : start + CHUNK]
+        gram += part.T @ part
+    return gram.astype(float)
+
+
+def rescaled(gram: Array, features: Array, weights: Array) -> Array:
+    """A rough `weighted_gram`, given the exact one's diagonal."""
+    diagonal = np.sum([weights[rows] @ features[rows] ** 2 for rows in cached_rows(features)], 0)
+    ratio = np.sqrt(diagonal / (gram.diagonal() + 1e-30))
+    gram = gram * ratio * ratio[:, None]
+    np.fill_diagonal(gram, diagonal)
+    return gram
+
+
 @dataclass(frozen=True)
 class Mode:
     weights: Array  # the last is the intercept
-    root: Array  # R with R Rᵀ = the posterior covariance
+    root: Array  # upper triangular R with R Rᵀ = the posterior covariance
     scale: Array  # (n, 1): the square root of each training row's weight
-    whitened: Array  # the training rows times R
+    design: Array  # the training rows times R and `scale`
     residuals: Array  # of the weighted fit
 
     def held_out(self, features: Array, groups: Array | None, same: bool = False) -> Array:
@@ -43,13 +66,25 @@ class Mode:
 
         `same` says that they are the training rows themselves, which spares whitening them again.
         """
-        gain, probe = np.ones(len(self.weights), "float32"), self.whitened if same else features @ self.root
-        lost = unlearned(self.scale * self.whitened, probe, gain, self.residuals[:, None], groups)
+        gain = np.ones(len(self.weights), "float32")
+        probe = self.design if same else times_triangular(self.scale * features, self.root)
+        lost = unlearned(self.design, probe, gain, self.residuals[:, None], groups) / self.scale
         return features @ self.weights - lost[:, 0]
 
 
-def fit_mode(features: Array, y: Array, logistic: bool, block: Array, kind: Array, mass: Array) -> Mode:
-    """`features` ends with a column of ones. Weights in one `block` share a scale, pooled within a `kind`."""
+def fit_mode(
+    features: Array,
+    y: Array,
+    logistic: bool,
+    block: Array,
+    kind: Array,
+    mass: Array,
+    gram: Array | None = None,
+) -> Mode:
+    """`features` ends with a column of ones. Weights in one `block` share a scale, pooled within a `kind`.
+
+    `gram` is a `weighted_gram` of like rows, which serves for the first steps.
+    """
     weights, rate = np.zeros(features.shape[1], "float32"), (mass @ y + 0.5) / (mass.sum() + 1)
     weights[-1] = np.log(rate / (1 - rate)) if logistic else mass @ y / mass.sum()
     exact = logistic and np.isin(y, (0, 1)).all()
@@ -59,9 +94,13 @@ def fit_mode(features: Array, y: Array, logistic: bool, block: Array, kind: Arra
         eta = features @ weights
         slope, curvature = (mass * term for term in link_terms(eta, y, logistic))
         dispersion = 1.0 if exact else float(max((slope**2 / mass).sum() / curvature.sum(), 1e-4))
-        if step in (CURVED if logistic else (0,)):
-            weighted = features * np.sqrt(curvature)[:, None]
-            gram = (weighted.T @ weighted).astype(float)
+        if step == (STEPS - 1 if logistic else 0):
+            gram = weighted_gram(features, curvature)
+        elif logistic:
+            if gram is None or step == STEPS // 2:
+                gram = weighted_gram(features, curvature, ROUGH_ROWS)
+            gram = rescaled(gram, features, curvature)
+        assert gram is not None
         precision = np.concatenate([dispersion / variance[block], [1e-3]])
         root = lapack.dtrtri(lapack.dpotrf(gram + np.diag(precision + 1e-6 * gram.diagonal()))[0])[0]
         move = (root @ (root.T @ (features.T @ slope - precision * weights))).astype("float32")
@@ -79,4 +118,4 @@ def fit_mode(features: Array, y: Array, logistic: bool, block: Array, kind: Arra
     weights = newton
     root, scale = root.astype("float32"), np.sqrt(curvature)
     residuals = slope / scale + scale * (eta - features @ weights)
-    return Mode(weights, root, scale[:, None], features @ root, residuals)
+    return Mode(weights, root, scale[:, None], times_triangular(scale[:, None] * features, root), residuals)

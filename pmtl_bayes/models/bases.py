@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import eigh
+from scipy.linalg import eigh, get_blas_funcs
 
 from pmtl_bayes.arrays import Array, Block, Record
 from pmtl_bayes.data import privacy
 
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97)
+CACHE = 1 << 18  # cells that are worked on at once
 
 
 def dense(block: Block) -> Array:
@@ -19,6 +20,17 @@ def dense(block: Block) -> Array:
 def filled(block: Block) -> Block:
     """A block with its missing cells at the column's mean, which is 0."""
     return block if sparse.issparse(block) else np.where(np.isnan(block), 0, block)
+
+
+def cached_rows(x: Block) -> list[slice]:
+    """Slices of the rows, small enough for what is made of one to stay in the processor's cache."""
+    step = max(CACHE // max(x.shape[1], 1), 256)
+    return [slice(start, start + step) for start in range(0, max(x.shape[0], 1), step)]
+
+
+def times_triangular(x: Array, upper: Array) -> Array:
+    """x @ upper in half the multiplications. It may overwrite `x`."""
+    return get_blas_funcs("trmm", (x,))(1, upper.T, x.T, lower=True, overwrite_b=True).T if x.size else x
 
 
 def symmetric_eigen(matrix: Array) -> tuple[Array, Array]:
@@ -108,5 +120,8 @@ class Hinges(Record, tag="hinges"):
         return cls(column.astype(int), *(part.astype("float32") for part in rest))
 
     def __call__(self, x: Array) -> Array:
-        x = x[:, self.column]
-        return filled((np.abs(x - self.knot) / 2 - self.slope * x - self.level) * self.scale)
+        bends = np.empty((len(x), len(self.column)), np.result_type(x, self.knot))
+        for rows in cached_rows(bends):
+            part = x[rows].take(self.column, 1)
+            bends[rows] = filled((np.abs(part - self.knot) / 2 - self.slope * part - self.level) * self.scale)
+        return bends

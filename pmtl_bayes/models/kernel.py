@@ -8,7 +8,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from pmtl_bayes.arrays import Array, Block, Record
 from pmtl_bayes.data.privacy import FEWEST_IN_WEIGHTS
-from pmtl_bayes.models.bases import Projection, dense, squared_lengths
+from pmtl_bayes.models.bases import Projection, dense, squared_lengths, times_triangular
 
 CLUSTER = FEWEST_IN_WEIGHTS  # rows per landmark; no row is in two clusters
 SHARPNESS = 8.0  # the mean squared distance between rows, over the bandwidth
@@ -109,7 +109,7 @@ class Basis:
     """φ(x), scaled so that independent weights give the Gaussian process of the kernel plus a linear one."""
 
     kernel: Kernel
-    whitener: Array  # R with R Rᵀ = k(l, l)⁻¹
+    whitener: Array  # upper triangular R with R Rᵀ = k(l, l)⁻¹
     directions: Array | None
     members: Array  # (clusters, CLUSTER): the training rows that each landmark is the centre of
     gain: float = 1.0  # of the linear part
@@ -145,7 +145,7 @@ class Basis:
             cells = self.members, np.arange(len(self.members))[:, None]
             k[cells] = (1 + (k[cells] ** -2 - 1) * (CLUSTER + 1) / (CLUSTER - 1)) ** -0.5
         straight = dense(x) if self.directions is None else x @ self.directions
-        return np.hstack([k @ self.whitener, self.gain * straight])
+        return np.hstack([times_triangular(k, self.whitener), self.gain * straight])
 
     def regression(self, weights: Array, intercept: Array) -> Regression:
         curved, straight = np.split(weights, [len(self.whitener)])

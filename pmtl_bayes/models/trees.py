@@ -1,26 +1,33 @@
 """A sum of small decision trees, for the thresholds and interactions that smooth bases miss."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from pmtl_bayes.arrays import Array, Record
 
-CELLS = 1 << 17  # rows times trees at once, to stay in the cache
+ROWS, CELLS = 2048, 1 << 18  # rows at once, and rows times trees, to stay in the cache
 
 
-def descend(x: Array, column: Array, threshold: Array) -> Array:
-    """The leaf of each row in each tree, (trees, n), as a position among all the trees' nodes.
+def descend(right: Array, n: int) -> Array:
+    """The leaf of each row in each tree, (trees, n), as a position among all the trees' leaves.
 
-    `x` is (columns, n). Trees are complete, with node i's children at 2i + 1 and 2i + 2.
+    Trees are complete, with node i's children at 2i + 1 and 2i + 2. `right` is (splits, trees, bytes): for
+    each node, packed bits that say which rows would go right there. The turns that a row has taken pick its
+    bit among those of the next level.
     """
-    (trees, splits), n = column.shape, x.shape[1]
-    first = np.arange(trees)[:, None] * splits
-    node = 1 + (x[column[:, 0]] > threshold[:, :1]).astype(np.intp)
-    for _ in range(splits.bit_length() - 1):
-        at = first + node
-        node = 2 * node + 1 + (x.take((column * n).take(at) + np.arange(n)) > threshold.take(at))
-    return node + (np.arange(trees)[:, None] - splits + first)
+    (splits, trees, _), turns = right.shape, list[Array]()
+    leaf = np.zeros((trees, n), np.min_scalar_type(splits))
+    for depth in range(splits.bit_length()):
+        level = right[2**depth - 1 : 2 ** (depth + 1) - 1]
+        for turn in turns:
+            left, other = level[: len(level) // 2], level[len(level) // 2 :]
+            level = left ^ (left ^ other) & turn
+        turns.append(level[0])
+        leaf += leaf + np.unpackbits(level[0], axis=1, count=n)
+    return leaf + np.arange(trees)[:, None] * (splits + 1)
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,22 @@ class Forest(Record, tag="forest"):
     value: Array  # (trees, splits + 1)
     output: Array  # (trees,)
 
+    @cached_property
+    def _tests(self) -> tuple[Array, Array, Array]:
+        """The distinct columns and thresholds, and which of them each of the (splits, trees) has."""
+        thresholds, rank = np.unique(self.threshold.T, return_inverse=True)
+        tests, which = np.unique(self.column.T.astype(int) * len(thresholds) + rank, return_inverse=True)
+        return tests // len(thresholds), thresholds[tests % len(thresholds), None], which
+
     def __call__(self, x: Array, outputs: int) -> Array:
-        total = np.zeros((len(x), outputs))
-        if len(self.output):
-            used, first = np.unique(self.output, return_index=True)
-            step, column = max(CELLS // len(self.output), 1), self.column.astype(np.intp)
-            for start in range(0, len(x), step):
-                leaves = descend(np.ascontiguousarray(x[start : start + step].T), column, self.threshold)
-                total[start : start + step, used] = np.add.reduceat(
-                    self.value.take(leaves), first, dtype=float
-                ).T
-        return total
+        total, (column, threshold, which) = np.zeros((outputs, len(x))), self._tests
+        for start in range(0, len(x) * bool(len(self.output)), ROWS):
+            rows = np.ascontiguousarray(x[start : start + ROWS].T)
+            right, step = np.packbits(rows[column] > threshold, axis=1), CELLS // rows.shape[1]
+            for first in range(0, len(self.output), step):
+                trees = slice(first, first + step)
+                leaf = descend(right.take(which[:, trees], 0), rows.shape[1])
+                used, firsts = np.unique(self.output[trees], return_index=True)
+                adding = sparse.csr_array((np.ones(len(leaf)), np.arange(len(leaf)), [*firsts, len(leaf)]))
+                total[used, start : start + ROWS] += adding @ self.value[trees].astype(float).take(leaf)
+        return total.T

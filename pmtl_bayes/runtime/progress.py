@@ -4,13 +4,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from tqdm import tqdm
-
 
 def track[T](steps: Iterable[T], label: str, show: bool = True) -> Iterable[T]:
     """Iterate, with a bar on a terminal or in a notebook once the loop has run for two seconds."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return tqdm(steps, desc=label, delay=2, leave=False, disable=not (show and watched))
+    if not (show and watched):
+        return steps
+    from tqdm import tqdm  # even a disabled bar starts a process, to track its lock
+
+    return tqdm(steps, desc=label, delay=2, leave=False)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.inference.conjugate import Exact
+from pmtl_bayes.models.gaussian import patterns
 from pmtl_bayes.models.graph import renormalised
 from pmtl_bayes.models.kernel import Basis
 from pmtl_bayes.stacked.completion import Edge, Node
@@ -16,27 +16,28 @@ SOURCES = 5  # single views that may propose one destination
 CURVED = range(16, 257)  # codes of a source whose edges may curve: for others a kernel seldom earns its time
 LANDMARKS, FEWEST = 192, 100  # of such a source's kernel, and the rows that it needs
 EXACT = 0.05  # a line that leaves less than this share of the variance is left straight
+SEARCH_ROWS, SEARCH_CODES = 800, 32  # that choose an edge's ridge, at most
+STEPS, PRECISION = 10, 0.2  # of the search for δ, and of the prior of its logits
 
 
 def fit_delta(errors: Array, available: Array) -> Array:
     """The δ of least squared error: the mode of the graph's product form under one shared noise.
 
-    `errors` holds each source's held-out error, (n, sources, codes).
+    `errors` holds each source's held-out error, (n, sources, codes). Rows with the same sources share their
+    weights, so Gauss-Newton steps need only the sum of their errors' products.
     """
-    products = (errors @ errors.mT).astype(float)
-    products /= np.trace(products, axis1=1, axis2=2).sum() / available.sum() + 1e-12
-
-    def objective(logits: Array) -> tuple[float, Array]:
-        weights = renormalised(np.exp(logits), available)
-        pull = np.einsum("nst,nt->ns", products, weights)
-        loss = (weights * pull).sum(1, keepdims=True)
-        return loss.sum() + 0.1 * logits @ logits, 2 * (weights * (pull - loss)).sum(0) + 0.2 * logits
-
-    count = available.shape[1]
-    result = scipy.optimize.minimize(
-        objective, np.zeros(count), jac=True, bounds=[(-9, 9)] * count, options={"maxiter": 12}
-    )
-    return renormalised(np.exp(result.x), np.ones(count))
+    alike = [rows for rows, _ in patterns(available)]
+    products = np.stack([np.tensordot(errors[rows], errors[rows], ([0, 2], [0, 2])) for rows in alike])
+    products = products / (products.trace(axis1=1, axis2=2).sum(dtype=float) / available.sum() + 1e-12)
+    available, identity = available[[rows[0] for rows in alike]], np.eye(available.shape[1])
+    logits = np.zeros(len(identity))
+    for _ in range(STEPS):
+        weights = renormalised(np.exp(logits), available)[..., None]
+        jacobian = weights * (identity - weights.mT)
+        slope, curvature = (2 * (jacobian @ products @ part).sum(0) for part in (weights, jacobian))
+        curvature += np.diag(PRECISION + np.abs(slope[:, 0]) / 2)  # which keeps a step to about 2
+        logits -= np.linalg.solve(curvature, slope[:, 0] + PRECISION * logits)
+    return renormalised(np.exp(logits), np.ones(len(logits)))
 
 
 class Source(NamedTuple):
@@ -64,7 +65,8 @@ def learn_edge(s: int, source: Source, both: Array, truth: Array, groups: Array 
 
     def regress(x: Array) -> tuple[tuple[Array, Array], Array]:
         exact = Exact.of(x[both], y, groups)
-        ridge = exact.choose_ridge(np.zeros(y.shape[1], int))
+        some = exact.of_outputs(slice(None, None, -(-y.shape[1] // SEARCH_CODES)))
+        ridge = some.choose_ridge(np.zeros(len(some.mean), int), SEARCH_ROWS)[:1]
         return exact.weights(ridge), exact.held_out(ridge) - y
 
     weights, errors = regress(source.codes)

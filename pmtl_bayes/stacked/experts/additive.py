@@ -8,7 +8,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.assembly import Training
 from pmtl_bayes.inference.conjugate import mean_shift
-from pmtl_bayes.inference.laplace import fit_mode
+from pmtl_bayes.inference.laplace import ROUGH_ROWS, fit_mode, weighted_gram
 from pmtl_bayes.inference.sampling import design_effect
 from pmtl_bayes.models.bases import KNOTS, Hinges
 from pmtl_bayes.models.families import owners
@@ -72,6 +72,7 @@ class Additive(Record, tag="additive"):
         scores, rough = [np.zeros_like(y) for _ in phis], stage.scores[0].views.sum(0)
 
         probes = stage.training.rng.spawn(1)[0].standard_normal((len(weights), PROBES, y.shape[1]), "float32")
+        gram = weighted_gram(phis[0], mass, ROUGH_ROWS) if scale.logistic.any() else None
 
         def fit_output(c: int) -> None:
             known = ~np.isnan(y[:, c])
@@ -81,16 +82,15 @@ class Additive(Record, tag="additive"):
                 return
             centred = labels - np.average(labels, weights=mass[known])
             alike = design_effect(centred * rough[known, c], groups)
-            mode = fit_mode(phis[0][known], labels, scale.logistic[c], block, kind, mass[known] / alike)
+            seen = phis if known.all() else [phi[known] for phi in phis]
+            mode = fit_mode(seen[0], labels, scale.logistic[c], block, kind, mass[known] / alike, gram)
             weights[:, c], probes[..., c] = mode.weights, mode.root @ probes[..., c]
             weights[-1, c] -= scale.log_odds[c]
             shift = mean_shift(centred[:, None], groups, mass[known].sum(), mass[known, None])[:, 0]
             shift /= np.average(centred**2, weights=mass[known]) if scale.logistic[c] else 1
-            for score, phi in zip(scores, phis, strict=True):
+            for score, phi, part in zip(scores, phis, seen, strict=True):
                 score[:, c] = phi @ weights[:, c]
-                score[known, c] = (
-                    mode.held_out(phi[known], groups, phi is phis[0]) - scale.log_odds[c] + shift
-                )
+                score[known, c] = mode.held_out(part, groups, part is seen[0]) - scale.log_odds[c] + shift
 
         each(fit_output, range(y.shape[1]))
         expert = cls(hinges, weights, probes)
