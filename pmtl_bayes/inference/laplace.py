@@ -2,6 +2,7 @@
 
 Newton's method finds the mode, and MacKay's fixed point updates the scales between its steps. The last
 step is a weighted least-squares fit, whose leave-one-out formula then holds approximately (Rad and Maleki).
+A number's loss is Huber's, so that a few wild labels do not bend the fit for all the other rows.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from pmtl_bayes.models.special import log_sigmoid
 SIZES = (0.1, 0.3, 0.6, 1.0, 1.5)  # of a Newton step
 STEPS = 6
 ROUGH_ROWS, CHUNK = 2500, 2048  # that measure the curvature before the last step; rows summed at once
+HUBER = 2.0  # in root mean squares: the residual past which a number's loss grows only linearly
 TIE = 3.0  # how many well-determined weights the shared scale counts for, in each column's scale
 
 
@@ -90,17 +92,20 @@ def fit_mode(
     exact = logistic and np.isin(y, (0, 1)).all()
     shared = np.where(kind == 0, 1.0, 0.1) * (1 if logistic else 0.2) / len(kind)
     variance = shared.copy()
+    given = mass
     for step in range(STEPS):
         eta = features @ weights
+        if not logistic and step >= STEPS // 2:
+            squares = (y - eta) ** 2 + 1e-12
+            mass = given * np.minimum(HUBER * np.sqrt(np.average(squares, weights=given) / squares), 1)
         slope, curvature = (mass * term for term in link_terms(eta, y, logistic))
         dispersion = 1.0 if exact else float(max((slope**2 / mass).sum() / curvature.sum(), 1e-4))
-        if step == (STEPS - 1 if logistic else 0):
+        if step == STEPS - 1:
             gram = weighted_gram(features, curvature)
-        elif logistic:
-            if gram is None or step == STEPS // 2:
+        else:
+            if gram is None or (logistic and step == STEPS // 2):
                 gram = weighted_gram(features, curvature, ROUGH_ROWS)
             gram = rescaled(gram, features, curvature)
-        assert gram is not None
         precision = np.concatenate([dispersion / variance[block], [1e-3]])
         root = lapack.dtrtri(lapack.dpotrf(gram + np.diag(precision + 1e-6 * gram.diagonal()))[0])[0]
         move = (root @ (root.T @ (features.T @ slope - precision * weights))).astype("float32")

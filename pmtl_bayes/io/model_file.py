@@ -25,7 +25,7 @@ from pmtl_bayes.io.atomic import atomic_path
 type Node = Any  # of a tree that a file describes, which is checked as it is walked
 
 MAGIC = "pmtl-bayes model"
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 
 _SCALARS = (str, int, float, bool, type(None))

@@ -31,10 +31,10 @@ def contrasts_of(phi: Array, y: Array, classes: int, groups: Array | None) -> tu
     directions = np.linalg.eigh(held.T @ rest + rest.T @ held)[1][:, ::-1][:, :MOST]
     held, rest, contrasts = held @ directions, rest @ directions, directions.T * whiten
     correlation = (held * rest).sum(0) / (np.linalg.norm(held, axis=0) * np.linalg.norm(rest, axis=0) + 1e-9)
-    contrasts -= contrasts @ counts[:, None] / len(y)
-    contrasts /= np.sqrt(contrasts**2 @ counts[:, None] / len(y) + 1e-9)
+    contrasts -= contrasts.min(1, keepdims=True)
+    contrasts /= contrasts.max(1, keepdims=True) + 1e-9
     clear = correlation > np.sqrt(max(LEAST_GAIN, 10 / len(y)))
-    return tuple(map(tuple, contrasts[clear].astype(float).round(1).tolist()))
+    return tuple(map(tuple, contrasts[clear].astype(float).round(2).tolist()))
 
 
 def with_contrasts(training: Training) -> tuple[Head, ...]:

@@ -3,7 +3,10 @@
 Where the odds are not proportional, a target has further outputs η_j, each for a contrast u_j of its classes.
 They tilt those probabilities p towards the row's own mean of the contrast, as a Newton step would:
 
-    log p_k += Σ_j u_jk (g_j1 η_j - g_j2 E_p u_j) / (var_p u_j + 0.3)
+    log p_k += Σ_j u_jk (g_j1 η_j - g_j2 h(E_p u_j)) / (h'(E_p u_j) var_p u_j + 0.3)
+
+A contrast runs from 0 to 1, and its link h is the logit, so a class can come to be nearly certain. In models
+of format 3 a contrast is centred, and h is the identity.
 """
 
 import numpy as np
@@ -18,7 +21,7 @@ class Ordinal(Discrete):
 
     @staticmethod
     def links(head: Head) -> tuple[Link, ...]:
-        return tuple("identity" if j else "logit" for j in range(1 + len(head.contrasts)))
+        return ("logit", *("identity" if min(u) < 0 else "logit" for u in head.contrasts))
 
     def response(self, labels: Array) -> Array:
         scores = (np.vstack([np.linspace(0, 1, head.classes), *head.contrasts]).T for head in self.heads)
@@ -48,9 +51,14 @@ class Ordinal(Discrete):
         if not contrasts.size:
             return log_p
         columns = np.minimum(self.outputs[:, None] + 1 + np.arange(contrasts.shape[1]), eta.shape[-1] - 1)
-        p, gain = eta.__array_namespace__().exp(log_p)[..., None, :], parameters["ordinal_tilt"]
-        mean, square = (p * contrasts).sum(-1), (p * contrasts**2).sum(-1)
-        step = (gain[..., 0] * eta[..., columns] - gain[..., 1] * mean) / (square - mean**2 + 0.3)
+        xp, gain = eta.__array_namespace__(), parameters["ordinal_tilt"]
+        p = xp.exp(log_p)[..., None, :]
+        mean = (p * contrasts).sum(-1)
+        spread = (p * contrasts**2).sum(-1) - mean**2
+        if contrasts.min() >= 0:
+            mean = 0.001 + 0.998 * mean
+            mean, spread = xp.log(mean / (1 - mean)), spread / (mean * (1 - mean))
+        step = (gain[..., 0] * eta[..., columns] - gain[..., 1] * mean) / (spread + 0.3)
         return log_softmax(log_p + (step[..., None] * contrasts).sum(-2))
 
     def _proportional(self, eta: Tensor, variance: Tensor, parameters: Parameters) -> Tensor:

@@ -21,17 +21,26 @@ from pmtl_bayes.stacked.experts.trees import MANY_OUTPUTS, Trees
 from pmtl_bayes.stacked.outputs import Scale
 
 LABELS = 0.5  # the fewest for each column and output
+TAIL = 2.0  # see `drawn_in`
 WORK = 4e10  # rows times outputs times the square of the number of features
 
 
-def features(hinges: Hinges, inputs: Inputs) -> Array:
-    return np.hstack([inputs.filled, hinges(inputs.cells), inputs.flags, np.ones_like(inputs.filled[:, :1])])
+def drawn_in(x: Array, tail: float) -> Array:
+    """Past `tail` a value grows only logarithmically, since a line that few rows back should not run far."""
+    x, far = x.copy(), np.abs(x) > tail
+    x[far] = np.sign(x[far]) * (tail + np.arcsinh(2 * (np.abs(x[far]) - tail)) / 2)
+    return x
+
+
+def features(hinges: Hinges, inputs: Inputs, tail: float) -> Array:
+    straight, bends = drawn_in(inputs.filled, tail), hinges(drawn_in(inputs.cells, tail))
+    return np.hstack([straight, bends, inputs.flags, np.ones_like(straight[:, :1])])
 
 
 def affordable_hinges(cells: Array, labelled: int) -> Hinges:
     """The finest basis that the work allows."""
     for knots in (KNOTS, (0.2, 0.5, 0.8), (0.5,), ()):
-        hinges = Hinges.learn(cells[:: -(-len(cells) // 3000)], knots)
+        hinges = Hinges.learn(drawn_in(cells[:: -(-len(cells) // 3000)], TAIL), knots)
         if labelled * (size := cells.shape[1] + len(hinges.column)) ** 2 < WORK and size < len(cells):
             break
     return hinges
@@ -41,9 +50,8 @@ def affordable_hinges(cells: Array, labelled: int) -> Hinges:
 class Additive(Record, tag="additive"):
     hinges: Hinges
     weights: Array  # (p, C)
-    probes: Array | None = (
-        None  # (p, PROBES, C): posterior draws of the weights about those, for a noise of 1
-    )
+    probes: Array | None = None  # (p, PROBES, C): posterior draws about the weights, for a noise of 1
+    tail: float = np.inf
 
     name, linked = "additive", True
 
@@ -61,7 +69,7 @@ class Additive(Record, tag="additive"):
         targets, first, y, mass = stage.targets, stage.inputs[0], stage.targets.linked, stage.targets.mass
         hinges, scale = affordable_hinges(first.cells, int((~np.isnan(y)).sum())), targets.scale
         phis, width, flags = (
-            [features(hinges, x) for x in stage.inputs],
+            [features(hinges, x, TAIL) for x in stage.inputs],
             first.cells.shape[1],
             first.flags.shape[1],
         )
@@ -72,7 +80,7 @@ class Additive(Record, tag="additive"):
         scores, rough = [np.zeros_like(y) for _ in phis], stage.scores[0].views.sum(0)
 
         probes = stage.training.rng.spawn(1)[0].standard_normal((len(weights), PROBES, y.shape[1]), "float32")
-        gram = weighted_gram(phis[0], mass, ROUGH_ROWS) if scale.logistic.any() else None
+        gram = weighted_gram(phis[0], mass, ROUGH_ROWS)
 
         def fit_output(c: int) -> None:
             known = ~np.isnan(y[:, c])
@@ -93,17 +101,17 @@ class Additive(Record, tag="additive"):
                 score[known, c] = mode.held_out(part, groups, part is seen[0]) - scale.log_odds[c] + shift
 
         each(fit_output, range(y.shape[1]))
-        expert = cls(hinges, weights, probes)
+        expert = cls(hinges, weights, probes, TAIL)
         stage.relevance = expert.relevance(first)
         return expert, [copy.plus(expert, score) for copy, score in zip(stage.scores, scores, strict=True)]
 
     def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
-        return scores.plus(self, features(self.hinges, inputs) @ self.weights)
+        return scores.plus(self, features(self.hinges, inputs, self.tail) @ self.weights)
 
     def weight_noise(self, inputs: Inputs, scale: Scale) -> Array:
         """See `Assembly.weight_noise`. A target's outputs count alike."""
         assert self.probes is not None
-        phi, owner = features(self.hinges, inputs), owners(scale.heads)
+        phi, owner = features(self.hinges, inputs, self.tail), owners(scale.heads)
         chance, noise = scale.mean + scale.unlinked(phi @ self.weights), np.tensordot(phi, self.probes, 1)
         information = np.where(scale.logistic, (chance * (1 - chance) + scale.mean * (1 - scale.mean)) / 2, 1)
         by_target = (owner[:, None] == np.arange(len(scale.heads))) / np.sqrt(np.bincount(owner))
