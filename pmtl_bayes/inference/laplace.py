@@ -6,6 +6,8 @@ A number's loss is Huber's, so that a few wild labels do not bend the fit for al
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,9 +19,10 @@ from pmtl_bayes.models.bases import cached_rows, times_triangular
 from pmtl_bayes.models.special import log_sigmoid
 
 SIZES = (0.1, 0.3, 0.6, 1.0, 1.5)  # of a Newton step
-STEPS = 6
+STEPS, REVIEW = 5, 3  # before the last; and that which measures the curvature afresh, or finds wild labels
 ROUGH_ROWS, CHUNK = 2500, 2048  # that measure the curvature before the last step; rows summed at once
 HUBER = 2.0  # in root mean squares: the residual past which a number's loss grows only linearly
+SHORTFALL = 1.5  # how far further rows may pass what the sample foretold of a column, before its step is cut
 TIE = 3.0  # how many well-determined weights the shared scale counts for, in each column's scale
 
 
@@ -55,33 +58,80 @@ def rescaled(gram: Array, features: Array, weights: Array) -> Array:
     return gram
 
 
+def covariance_root(gram: Array, precision: Array) -> Array:
+    """Upper triangular R, with R Rᵀ = the posterior covariance."""
+    return lapack.dtrtri(lapack.dpotrf(gram + np.diag(precision + 1e-6 * gram.diagonal()))[0])[0]
+
+
 @dataclass(frozen=True)
-class Mode:
+class LastStep:
     weights: Array  # the last is the intercept
-    root: Array  # upper triangular R with R Rᵀ = the posterior covariance
+    root: Array  # see `covariance_root`
+    features: Array
     scale: Array  # (n, 1): the square root of each training row's weight
-    design: Array  # the training rows times R and `scale`
-    residuals: Array  # of the weighted fit
+    residuals: Array  # (n, 1) of the weighted fit
 
-    def held_out(self, features: Array, groups: Array | None, same: bool = False) -> Array:
-        """η at `features`, one row for each training row, by a fit without that row's group.
+    @cached_property
+    def _design(self) -> Array:
+        return times_triangular(self.scale * self.features, self.root)
 
-        `same` says that they are the training rows themselves, which spares whitening them again.
-        """
-        gain = np.ones(len(self.weights), "float32")
-        probe = self.design if same else times_triangular(self.scale * features, self.root)
-        lost = unlearned(self.design, probe, gain, self.residuals[:, None], groups) / self.scale
+    def held_out(self, features: Array, groups: Array | None) -> Array:
+        """η at `features`, one row for each training row, by a fit without that row's group."""
+        same, gain = features is self.features, np.ones(len(self.weights), "float32")
+        probe = self._design if same else times_triangular(self.scale * features, self.root)
+        lost = unlearned(self._design, probe, gain, self.residuals, groups) / self.scale
         return features @ self.weights - lost[:, 0]
 
 
+class Mode(NamedTuple):
+    """Weights near the mode, and the prior and the loss that they were found under."""
+
+    weights: Array
+    precision: Array  # times the dispersion
+    logistic: bool
+    dispersion: float = 1.0
+    limit: float = np.inf  # Huber's
+
+    def terms(self, eta: Array, y: Array, mass: Array) -> tuple[Array, Array, Array]:
+        """Each row's weight under Huber's loss, and its slope and curvature."""
+        slope, curvature = link_terms(eta, y, self.logistic)
+        mass = mass * np.minimum(np.float32(self.limit) / (np.abs(slope) + 1e-12), 1)
+        return mass, mass * slope, mass * curvature
+
+    def sums(self, features: Array, squares: Array, y: Array, mass: Array) -> Array:
+        """(2, p): all that `last_step` needs of rows that are not kept. An unknown label is NaN.
+
+        The second is the information's diagonal. Half of it is from the squared slopes, so that it is large
+        where the weights are badly wrong, and the curvature is no guide.
+        """
+        mass, slope, curvature = self.terms(features @ self.weights, np.nan_to_num(y), mass * ~np.isnan(y))
+        information = (curvature + slope**2 / (mass * self.dispersion + 1e-30)) / 2
+        return np.array([slope @ features, information @ squares], float)
+
+    def last_step(
+        self, features: Array, y: Array, mass: Array, more: tuple[Array, Array] | None = None
+    ) -> LastStep:
+        """`more` has the `sums` of further rows, and the weights that these rows have beside those.
+
+        The result is then a one-step estimator (Le Cam): the slope is that of all the rows, and the curvature
+        is the sample's, scaled up.
+        """
+        eta = features @ self.weights
+        _, slope, curvature = self.terms(eta, y, mass)
+        gram, pull = weighted_gram(features, curvature), features.T @ slope
+        if more is not None:
+            _, slope, curvature = self.terms(eta, y, more[1])
+            pull, diagonal = more[0] + self.sums(features, features**2, y, more[1])
+            gram *= diagonal[-1] / gram[-1, -1]
+            gram += np.diag(np.maximum(diagonal - SHORTFALL * gram.diagonal(), 0))
+        root, scale = covariance_root(gram, self.precision), np.sqrt(curvature)
+        move = np.float32(root @ (root.T @ (pull - self.precision * self.weights)))
+        residuals = slope / scale - scale * (features @ move)
+        return LastStep(self.weights + move, np.float32(root), features, scale[:, None], residuals[:, None])
+
+
 def fit_mode(
-    features: Array,
-    y: Array,
-    logistic: bool,
-    block: Array,
-    kind: Array,
-    mass: Array,
-    gram: Array | None = None,
+    features: Array, y: Array, logistic: bool, block: Array, kind: Array, mass: Array, gram: Array
 ) -> Mode:
     """`features` ends with a column of ones. Weights in one `block` share a scale, pooled within a `kind`.
 
@@ -91,36 +141,29 @@ def fit_mode(
     weights[-1] = np.log(rate / (1 - rate)) if logistic else mass @ y / mass.sum()
     exact = logistic and np.isin(y, (0, 1)).all()
     shared = np.where(kind == 0, 1.0, 0.1) * (1 if logistic else 0.2) / len(kind)
-    variance = shared.copy()
-    given = mass
-    for step in range(STEPS):
+    variance, mode = shared.copy(), Mode(weights, shared, logistic)
+    for step in range(STEPS + 1):
         eta = features @ weights
-        if not logistic and step >= STEPS // 2:
-            squares = (y - eta) ** 2 + 1e-12
-            mass = given * np.minimum(HUBER * np.sqrt(np.average(squares, weights=given) / squares), 1)
-        slope, curvature = (mass * term for term in link_terms(eta, y, logistic))
-        dispersion = 1.0 if exact else float(max((slope**2 / mass).sum() / curvature.sum(), 1e-4))
-        if step == STEPS - 1:
-            gram = weighted_gram(features, curvature)
-        else:
-            if gram is None or (logistic and step == STEPS // 2):
-                gram = weighted_gram(features, curvature, ROUGH_ROWS)
-            gram = rescaled(gram, features, curvature)
+        if step >= REVIEW and not logistic:
+            mode = mode._replace(limit=HUBER * np.sqrt(np.average((y - eta) ** 2, weights=mass) + 1e-12))
+        share, slope, curvature = mode.terms(eta, y, mass)
+        dispersion = 1.0 if exact else float(max((slope**2 / share).sum() / curvature.sum(), 1e-4))
         precision = np.concatenate([dispersion / variance[block], [1e-3]])
-        root = lapack.dtrtri(lapack.dpotrf(gram + np.diag(precision + 1e-6 * gram.diagonal()))[0])[0]
+        if step == STEPS:
+            break
+        if step == REVIEW and logistic:
+            gram = weighted_gram(features, curvature, ROUGH_ROWS)
+        root = covariance_root(gram := rescaled(gram, features, curvature), precision)
         move = (root @ (root.T @ (features.T @ slope - precision * weights))).astype("float32")
         change = features @ move
         costs = [
-            (mass * link_loss(eta + size * change, y, logistic)).sum(dtype=float)
+            (share * link_loss(eta + size * change, y, logistic)).sum(dtype=float)
             + precision @ (weights + size * move) ** 2 / 2
             for size in SIZES
         ]
-        newton, weights = weights + move, weights + SIZES[np.argmin(costs)] * move
+        weights = weights + SIZES[np.argmin(costs)] * move
         determined = np.bincount(block, (1 - precision * (root**2).sum(1))[:-1].clip(0))
         squares = np.bincount(block, weights[:-1].astype(float) ** 2)
         shared *= (np.bincount(kind, squares / variance + 1e-3) / np.bincount(kind, determined + 1e-3))[kind]
         variance = ((squares + TIE * shared) / (determined + TIE)).clip(1e-7, 25)
-    weights = newton
-    root, scale = root.astype("float32"), np.sqrt(curvature)
-    residuals = slope / scale + scale * (eta - features @ weights)
-    return Mode(weights, root, scale[:, None], times_triangular(scale[:, None] * features, root), residuals)
+    return mode._replace(weights=weights, precision=precision, dispersion=dispersion)

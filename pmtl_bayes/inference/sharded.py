@@ -7,7 +7,6 @@ import numpy as np
 
 from pmtl_bayes.arrays import Array
 from pmtl_bayes.errors import FitError
-from pmtl_bayes.inference.conjugate import Sums
 from pmtl_bayes.runtime.deferred import jax, jnp, multihost
 
 ROWS = 1024  # per device and call: one shape, so one compilation for each width
@@ -65,9 +64,9 @@ def sums_of(features: Array, outputs: Array, weights: Array | None = None) -> Ar
     return np.hstack([products(weighted, features), products(weighted, outputs)])
 
 
-def accumulate[K: Hashable](pieces: Iterable[tuple[K, Array]]) -> dict[K, Sums]:
-    """Add up `sums_of` by key, here and then over all processes, which must share the keys."""
+def accumulate[K: Hashable](pieces: Iterable[tuple[K, Array]]) -> dict[K, Array]:
+    """Add up arrays by key, here and then over all processes, which must share the keys."""
     totals: dict[K, Array] = {}
     for key, piece in pieces:
         totals[key] = totals.get(key, 0) + piece
-    return {key: Sums(*np.hsplit(gathered(total).sum(0), [len(total)])) for key, total in totals.items()}
+    return {key: gathered(total).sum(0) for key, total in totals.items()}

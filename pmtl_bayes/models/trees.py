@@ -39,6 +39,10 @@ class Forest(Record, tag="forest"):
     value: Array  # (trees, splits + 1)
     output: Array  # (trees,)
 
+    def of_outputs(self, outputs: Array) -> Forest:
+        kept = np.isin(self.output, outputs)
+        return Forest(self.column[kept], self.threshold[kept], self.value[kept], self.output[kept])
+
     @cached_property
     def _tests(self) -> tuple[Array, Array, Array]:
         """The distinct columns and thresholds, and which of them each of the (splits, trees) has."""

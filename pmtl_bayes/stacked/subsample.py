@@ -1,5 +1,6 @@
 """The rows that the default model keeps in memory, and the others as a stream."""
 
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -10,13 +11,15 @@ from pmtl_bayes.arrays import Array, Head
 from pmtl_bayes.assembly import Training
 from pmtl_bayes.data.ordering import renumbered, row_hashes
 from pmtl_bayes.inference.sampling import RARE, effective, importance_sample, rarity
-from pmtl_bayes.inference.sharded import local_share, require_agreement
+from pmtl_bayes.inference.sharded import accumulate, local_share, require_agreement
 from pmtl_bayes.models.families import owners, responses
-from pmtl_bayes.runtime.progress import Counted
+from pmtl_bayes.runtime.parallel import each
+from pmtl_bayes.runtime.progress import Counted, track
 
 CORE_CELLS = 6_000_000  # the most rows times outputs that are kept
 FEWEST_GROUPS = 100  # in a sample that stands for all the rows
 STREAM_ROWS, PROBE_ROWS = 8192, 32
+PART_ROWS = 2048  # of a streamed batch, for one thread
 SAME_INPUT = "give every process the same data and the same whole number as random_state"
 
 
@@ -60,3 +63,17 @@ def split(training: Training) -> tuple[Training, Array]:
         lambda: chain([blank], map(training.take, parts), further), 1 + len(parts) + len(further)
     )
     return replace(core, multiplicity=multiplicity, further=stream), kept
+
+
+def further_totals[K: Hashable](
+    training: Training, add_up: Callable[[Training], list[tuple[K, Array]]]
+) -> dict[K, Array]:
+    """One pass over the further rows: by key, the total of what `add_up` gives for some of them."""
+
+    def pieces() -> Iterator[tuple[K, Array]]:
+        for batch in track(training.further or (), "rows", training.settings.progress):
+            # Like gaps go together, since the graph factorises a matrix for each pattern in a part.
+            parts = np.array_split(np.lexsort(batch.rows.present.T), -(-len(batch) // PART_ROWS))
+            yield from chain(*each(add_up, map(batch.take, parts)))
+
+    return accumulate(pieces())

@@ -10,7 +10,7 @@ from pmtl_bayes import DataWarning, InputError, PartialMultiTask, assembly
 from pmtl_bayes.cli import main
 from pmtl_bayes.inference import boosting
 from pmtl_bayes.io import parquet
-from pmtl_bayes.stacked.experts import ridge
+from pmtl_bayes.stacked import subsample
 from pmtl_bayes.stacked.subsample import split
 
 SPEC = """\
@@ -99,8 +99,8 @@ def test_every_label_is_used_exactly_once(clinic, table, tmp_path, monkeypatch, 
 
 
 def test_the_further_rows_reach_the_experts(streamed, clinic, path, answers, monkeypatch):
-    accumulate = ridge.accumulate
-    monkeypatch.setattr(ridge, "accumulate", lambda rows: accumulate((key, 0 * sums) for key, sums in rows))
+    accumulate = subsample.accumulate
+    monkeypatch.setattr(subsample, "accumulate", lambda rows: accumulate((k, 0 * sums) for k, sums in rows))
     core_alone = clinic.make().fit_parquet(path)
     X, y = clinic.patients(3000, seed=9)
     assert streamed.score(X, y) > core_alone.score(X, y)

@@ -5,7 +5,7 @@ from numpyro.infer.util import log_density
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from pmtl_bayes.inference.conjugate import Exact, Sums
-from pmtl_bayes.inference.laplace import fit_mode
+from pmtl_bayes.inference.laplace import fit_mode, weighted_gram
 from pmtl_bayes.models.experts import ExpertData, expert
 
 RIDGE = np.array([2.0, 6.0])
@@ -91,13 +91,38 @@ def test_undoing_the_shrinking_never_blows_rounding_up_into_the_label(size):
         np.testing.assert_allclose(factor * (exact.held_out(ridge) - exact.mean), 0, atol=1e-4)
 
 
+def near_mode(features, y, logistic):
+    mass, columns = np.ones(len(y), "float32"), np.arange(features.shape[1] - 1)
+    return fit_mode(features, y, logistic, columns, 0 * columns, mass, weighted_gram(features, mass))
+
+
 def test_the_logistic_mode_finds_the_columns_that_matter_and_is_honest_held_out():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 12)).astype("float32")
     y = (1.5 * x[:, 0] - x[:, 1] - 1 > rng.logistic(size=1500)).astype("float32")
     features = np.c_[x, np.ones(1500, "float32")]
-    mode = fit_mode(features, y, True, np.arange(12), np.zeros(12, int), np.ones(1500, "float32"))
+    mode = near_mode(features, y, True).last_step(features, y, np.ones(1500, "float32"))
     oracle = LogisticRegression().fit(x[:, :2], y)
     np.testing.assert_allclose(mode.weights[[0, 1, -1]], [*oracle.coef_[0], *oracle.intercept_], atol=0.08)
     assert np.abs(mode.weights[2:-1]).mean() < 0.05
     assert ((mode.held_out(features, None) - features @ mode.weights) * (2 * y - 1) < 1e-3).all()
+
+
+def test_one_step_from_a_sample_reaches_the_fit_to_all_the_rows():
+    rng = np.random.default_rng(0)
+    x = np.float32(np.c_[rng.normal(size=(40_000, 8)), rng.random(40_000) < 0.01])
+    y = np.float32(x @ np.linspace(0.4, 1, 9) - 1 > rng.logistic(size=len(x)))
+    features, ones = np.c_[x, np.ones(len(x), "float32")], np.ones(len(x), "float32")
+    sample, mode = (features[:2000], y[:2000], ones[:2000]), near_mode(features[:2000], y[:2000], True)
+    sums = mode.sums(features[2000:], features[2000:] ** 2, y[2000:], ones[2000:])
+    oracle = LogisticRegression(C=1e6).fit(x, y).decision_function(x)
+    alone, stepped = mode.last_step(*sample), mode.last_step(*sample, (sums, ones[:2000]))
+    assert np.std(features @ stepped.weights - oracle) < 0.25 * np.std(features @ alone.weights - oracle)
+
+
+def test_a_few_wild_labels_do_not_bend_a_line():
+    rng = np.random.default_rng(0)
+    features = np.float32(np.c_[np.linspace(-2, 2, 500), np.ones(500)])
+    y = np.float32(features[:, 0] + rng.normal(0, 0.3, 500) - 12 * (np.arange(500) > 496))
+    fit = near_mode(features, y, False).last_step(features, y, np.ones(500, "float32"))
+    assert abs(fit.weights[0] - 1) < 0.3 * abs(np.polyfit(features[:, 0], y, 1)[0] - 1)

@@ -1,6 +1,7 @@
 """A piecewise-linear function of each column, under each output's own link, with a sparse prior."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.assembly import Training
 from pmtl_bayes.inference.conjugate import mean_shift
-from pmtl_bayes.inference.laplace import ROUGH_ROWS, fit_mode, weighted_gram
+from pmtl_bayes.inference.laplace import ROUGH_ROWS, Mode, fit_mode, weighted_gram
 from pmtl_bayes.inference.sampling import design_effect
 from pmtl_bayes.models.bases import KNOTS, Hinges
 from pmtl_bayes.models.families import owners
@@ -19,6 +20,7 @@ from pmtl_bayes.stacked.experts.ridge import PROBES
 from pmtl_bayes.stacked.experts.screening import widths
 from pmtl_bayes.stacked.experts.trees import MANY_OUTPUTS, Trees
 from pmtl_bayes.stacked.outputs import Scale
+from pmtl_bayes.stacked.subsample import further_totals
 
 LABELS = 0.5  # the fewest for each column and output
 TAIL = 2.0  # see `drawn_in`
@@ -44,6 +46,17 @@ def affordable_hinges(cells: Array, labelled: int) -> Hinges:
         if labelled * (size := cells.shape[1] + len(hinges.column)) ** 2 < WORK and size < len(cells):
             break
     return hinges
+
+
+def further_sums(stage: Stage, hinges: Hinges, modes: dict[int, Mode]) -> dict[int, Array]:
+    """Each output's `Mode.sums` over the rows beyond the sample, if there are any."""
+
+    def add_up(part: Training) -> list[tuple[int, Array]]:
+        phi, y = features(hinges, stage.reader(part.rows), TAIL), stage.targets.for_rows(part).linked
+        squares, weights = phi**2, np.float32(np.ones(len(y)) if part.weights is None else part.weights)
+        return [(c, mode.sums(phi, squares, y[:, c], weights)) for c, mode in modes.items()]
+
+    return further_totals(stage.training, add_up)
 
 
 @dataclass(frozen=True)
@@ -82,25 +95,46 @@ class Additive(Record, tag="additive"):
         probes = stage.training.rng.spawn(1)[0].standard_normal((len(weights), PROBES, y.shape[1]), "float32")
         gram = weighted_gram(phis[0], mass, ROUGH_ROWS)
 
-        def fit_output(c: int) -> None:
-            known = ~np.isnan(y[:, c])
-            labels, groups = y[known, c], None if targets.groups is None else targets.groups[known]
-            if len(labels) < 20 or not targets.learned[c]:
-                probes[..., c] = 0
-                return
-            centred = labels - np.average(labels, weights=mass[known])
-            alike = design_effect(centred * rough[known, c], groups)
-            seen = phis if known.all() else [phi[known] for phi in phis]
-            mode = fit_mode(seen[0], labels, scale.logistic[c], block, kind, mass[known] / alike, gram)
-            weights[:, c], probes[..., c] = mode.weights, mode.root @ probes[..., c]
+        known = ~np.isnan(y.T)
+        learned = np.flatnonzero((known.sum(1) >= 20) & targets.learned).tolist()
+        own = np.ones_like(mass) if targets.weights is None else np.float32(targets.weights)
+
+        def labelled(c: int) -> tuple[Array | slice, Array, Array | None, float]:
+            """An output's rows, their centred labels, their groups, and its design effect."""
+            rows = slice(None) if known[c].all() else known[c]  # a slice makes no copy
+            centred, groups = (
+                y[rows, c] - np.average(y[rows, c], weights=mass[rows]),
+                targets.take(rows).groups,
+            )
+            return rows, centred, groups, design_effect(centred * rough[rows, c], groups)
+
+        def near_mode(c: int) -> Mode:
+            rows, _, _, alike = labelled(c)
+            return fit_mode(
+                phis[0][rows], y[rows, c], scale.logistic[c], block, kind, mass[rows] / alike, gram
+            )
+
+        modes = dict(zip(learned, each(near_mode, learned), strict=True))
+        more = further_sums(stage, hinges, modes)
+
+        def finish(c: int) -> None:
+            rows, centred, groups, alike = labelled(c)
+            seen = [phi[rows] for phi in phis]
+            step = partial(modes[c].last_step, seen[0], y[rows, c], mass[rows] / alike)
+            whole = step((more[c] / alike, own[rows] / alike)) if more else step()
+            # A kept group may have further rows, which it must not see.
+            apart = step() if more and groups is not None else whole
+            weights[:, c], probes[..., c] = whole.weights, whole.root @ probes[..., c]
             weights[-1, c] -= scale.log_odds[c]
-            shift = mean_shift(centred[:, None], groups, mass[known].sum(), mass[known, None])[:, 0]
-            shift /= np.average(centred**2, weights=mass[known]) if scale.logistic[c] else 1
+            shift = mean_shift(centred[:, None], groups, mass[rows].sum(), mass[rows, None])[:, 0]
+            shift /= np.average(centred**2, weights=mass[rows]) if scale.logistic[c] else 1
+            shift *= apart is not whole or not more  # among all the rows, one hardly moves the mean
             for score, phi, part in zip(scores, phis, seen, strict=True):
                 score[:, c] = phi @ weights[:, c]
-                score[known, c] = mode.held_out(part, groups, part is seen[0]) - scale.log_odds[c] + shift
+                score[rows, c] = apart.held_out(part, groups) - scale.log_odds[c] + shift
 
-        each(fit_output, range(y.shape[1]))
+        each(finish, learned)
+        probes *= np.isin(np.arange(y.shape[1]), learned)
         expert = cls(hinges, weights, probes, TAIL)
         stage.relevance = expert.relevance(first)
         return expert, [copy.plus(expert, score) for copy, score in zip(stage.scores, scores, strict=True)]

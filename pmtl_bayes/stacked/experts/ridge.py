@@ -1,7 +1,6 @@
 """Square-loss experts: each predicts every output's deviation from its mean, on a `Basis`."""
 
-from collections.abc import Callable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +9,13 @@ from pmtl_bayes.arrays import Array, Block, Rows
 from pmtl_bayes.assembly import Training
 from pmtl_bayes.data.privacy import FEWEST_PEOPLE
 from pmtl_bayes.inference.conjugate import Exact, Sums
-from pmtl_bayes.inference.sharded import accumulate, sums_of
+from pmtl_bayes.inference.sharded import sums_of
 from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.runtime.parallel import each
-from pmtl_bayes.runtime.progress import track
 from pmtl_bayes.stacked.outputs import Targets
+from pmtl_bayes.stacked.subsample import further_totals
 
 LANDMARKS = 512
-PART_ROWS = 2048  # of a streamed batch, for one thread
 PROBES = 16  # posterior draws of the weights, per set of labelled rows, that measure a new row's leverage
 
 
@@ -49,13 +47,9 @@ def streamed_sums(
                 sums.append(((e, s), sums_of(features[labelled], y, weights)))
         return sums
 
-    def pieces() -> Iterator[tuple[tuple[int, int], Array]]:
-        for batch in track(training.further or (), "rows", training.settings.progress):
-            # Like gaps go together, since the graph factorises a matrix for each pattern in a part.
-            parts = np.array_split(np.lexsort(batch.rows.present.T), -(-len(batch) // PART_ROWS))
-            yield from chain(*each(add_up, map(batch.take, parts)))
-
-    totals = accumulate(pieces())
+    totals = {
+        key: Sums(*np.hsplit(total, [len(total)])) for key, total in further_totals(training, add_up).items()
+    }
     return [{s: value for (basis, s), value in totals.items() if basis == e} for e in range(len(bases))]
 
 

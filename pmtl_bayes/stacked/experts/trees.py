@@ -1,7 +1,7 @@
 """Boosted trees, for the thresholds and interactions that smooth bases miss."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -24,12 +24,17 @@ from pmtl_bayes.stacked.outputs import Scale
 FOLDS, FEWEST_ROWS = 4, 60
 MANY_OUTPUTS, TRIED = 32, 6  # past so many, trees are first tried on a few
 SHALLOW = Growth(rate=0.15, prior=8.0)
-DEEP = Growth(depth=6, sample=2000, prior=6.0)
+DEEP = Growth(depth=6, rate=0.13, sample=2500, prior=6.0)
 FURTHER = Growth(depth=7, sample=8000, prior=30.0)
 AHEAD, CLEAR = 0.1, 20  # the least lead that calls for deep trees: a share of what trees explain, and nats
 COPIES, COPY_ROWS = 8, 50_000  # the most further copies that each lack one view, and their rows in all
 FURTHER_ROWS, FURTHER_CELLS = 2_000_000, 100_000_000  # the most that are held beyond the sample, a byte each
 NO_TREES = Forest(np.zeros((0, 1), "int16"), np.zeros((0, 1)), np.zeros((0, 2)), np.zeros(0, int))
+
+
+class Grown(NamedTuple):
+    forest: Forest
+    held_out: Array  # (copies, n, C)
 
 
 def table(inputs: Inputs) -> Array:
@@ -92,8 +97,11 @@ def worth_growing(stage: Stage, fold: Array) -> bool:
 
 @dataclass(frozen=True)
 class Trees(Record, tag="trees"):
+    """A prediction is the sum of these forests'."""
+
     forest: Forest
-    further: Forest | None = None  # which `forest` goes on from
+    further: Forest | None = None  # of the rows beyond the sample
+    deep: Forest | None = None  # which goes on from that
 
     name, linked = "trees", True
 
@@ -112,9 +120,9 @@ class Trees(Record, tag="trees"):
     def fit(cls, stage: Stage) -> tuple[Self, list[Scores]]:
         """Boost on all copies of the rows at once, with a row's copies in one fold.
 
-        Where trees are far ahead of the earlier experts, no other makes up for what they do badly without a
-        view. They are then grown again, deeper, and on further copies too. Where they explain under
-        half as much, they get next to no weight, so the rows beyond the sample are not worth their time.
+        Where shallow trees are far ahead of the earlier experts, no other makes up for what they miss. Deep
+        ones are then grown too, on further copies, and each output keeps those of less held-out loss. Where
+        trees explain under half as much, they get next to no weight, and further rows would be wasted.
         """
         targets, rng, copies = stage.targets, stage.training.rng, list(map(table, stage.inputs))
         scale, y, fold = targets.scale, targets.linked, folds(len(copies[0]), FOLDS, targets.groups, rng)
@@ -122,35 +130,38 @@ class Trees(Record, tag="trees"):
         if y.shape[1] > MANY_OUTPUTS and not worth_growing(stage, fold):
             return cls(NO_TREES), [copy.plus(cls(NO_TREES), np.zeros_like(y)) for copy in stage.scores]
 
-        def grown(
-            more: list[Array], growth: Growth, first: Forest | None = None
-        ) -> tuple[Forest, list[Array]]:
+        def grown(growth: Growth, outputs: Array, first: Forest | None, more: list[Array]) -> Grown:
             x, count = np.vstack(copies + more), len(copies) + len(more)
-            rival, before = np.vstack(rivals + rivals[-1:] * len(more)), first(x, y.shape[1]) if first else 0
-            links = scale.log_odds + before, rival + scale.log_odds, scale.logistic
+            before = first(x, y.shape[1]) if first else np.zeros((len(x), y.shape[1]))
+            rival = np.vstack(rivals + rivals[-1:] * len(more))
+            start, rival = ((scores + scale.log_odds)[:, outputs] for scores in (before, rival))
             by_row = np.tile(fold, count), np.tile(targets.mass, count)
             growth = growth._replace(fewest=growth.fewest * count, least_gain=growth.least_gain * count)
-            forest, added = boost(
-                x, np.tile(y, (count, 1)), *links, *by_row, growth, rng, stage.training.settings.progress
-            )
-            return forest, np.split(np.float32(added + before), count)[: len(copies)]
+            labels, links = np.tile(y[:, outputs], (count, 1)), (start, rival, scale.logistic[outputs])
+            forest, added = boost(x, labels, *links, *by_row, growth, rng, stage.training.settings.progress)
+            before[:, outputs] += added
+            held_out = np.float32(before).reshape(count, *y.shape)[: len(copies)]
+            return Grown(replace(forest, output=outputs[forest.output]), held_out)
 
         def loss(scores: Array) -> Array:
             return targets.mass @ filled(link_loss(scores + scale.log_odds, y, scale.logistic)).astype(float)
 
-        forest, held_out = grown([], SHALLOW)
+        every, deep = np.arange(y.shape[1]), NO_TREES
+        forest, held_out = grown(SHALLOW, every, None, [])
         lead, explained = (loss(scores) - loss(held_out[0]) for scores in (rivals[0], 0 * y))
-        close = np.flatnonzero(-lead < np.maximum(explained, CLEAR))
-        ahead = (lead > np.maximum(AHEAD * explained, CLEAR)).any() and stage.scores[0].linked
-        if first := from_further_rows(stage, copies[0], close):
-            forest, held_out = grown([], SHALLOW, first)
-        elif ahead and (further := further_copies(stage)):
-            forest, held_out = grown(further, DEEP)
-        expert = cls(forest, first)
+        ahead = every[(lead > np.maximum(AHEAD * explained, CLEAR)) & bool(stage.scores[0].linked)]
+        if first := from_further_rows(stage, copies[0], every[-lead < np.maximum(explained, CLEAR)]):
+            ahead = np.unique(first.output)
+        if len(ahead):
+            deep, scores = grown(DEEP, ahead, first, [] if first else further_copies(stage))
+            better = ahead[np.less(sum(map(loss, scores)), sum(map(loss, held_out)))[ahead]]
+            forest, held_out[..., better] = forest.of_outputs(np.delete(every, better)), scores[..., better]
+            first, deep = first and first.of_outputs(better), deep.of_outputs(better)
+        expert = cls(forest, first, deep)
         return expert, [
             copy.plus(expert, scores) for copy, scores in zip(stage.scores, held_out, strict=True)
         ]
 
     def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
-        x, outputs = table(inputs), len(scale.mean)
-        return scores.plus(self, self.forest(x, outputs) + (self.further(x, outputs) if self.further else 0))
+        x, forests = table(inputs), filter(None, (self.forest, self.further, self.deep))
+        return scores.plus(self, sum(forest(x, len(scale.mean)) for forest in forests))
