@@ -23,9 +23,9 @@ PATIENCE = 10
 CATCH_UP = 3.0  # what is still to gain, at most, over the gain of the last `PATIENCE` rounds
 COLUMNS = 24  # candidates for one round's splits
 PIECE = 100_000  # trees times rows, at least, for one thread
-CHUNK, MOST_CHUNKS = 25_000, 4  # of `boost_once`, and so are the next
-ROWS_PER_ROUND, FULL_RATE, MOST_ROUNDS = 500, 200, 600  # past the second, the rate falls with the rounds
-LEVELS, BINS = 256, 32  # each round merges a column's quantile levels into bins, at a random offset
+FEWEST_FURTHER, CHUNK = 25_000, 200_000  # rows that `boost_once` needs, and that it takes at once, at most
+ROWS_PER_ROUND, FULL_RATE, MOST_ROUNDS = 500, 200, 300  # past the second, the rate falls with the rounds
+LEVELS = 256  # quantiles of a column
 
 
 class Growth(NamedTuple):
@@ -33,6 +33,7 @@ class Growth(NamedTuple):
     rate: float = 0.2
     sample: int = 600  # rows that choose a tree's splits; all rows then set its leaves
     prior: float = 2.0  # a leaf's prior precision
+    bins: int = 32  # that each round merges a column's levels into, at a random offset
     fewest: int = FEWEST_PEOPLE  # rows in a leaf, or it adds nothing
     least_gain: float = 4.0  # in held-out nats, or an output's trees are chance, and are dropped
 
@@ -60,10 +61,10 @@ class Lots(NamedTuple):
     tickets: Array  # (n,) uniform: a row is sampled where its chance is greater
 
     @classmethod
-    def draw(cls, use: Array, n: int, rng: np.random.Generator) -> Lots:
+    def draw(cls, use: Array, n: int, bins: int, rng: np.random.Generator) -> Lots:
         offered = min(max(COLUMNS, len(use) // 6), -(-len(use) * 2 // 3))
         candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
-        return cls(candidates, rng.integers(LEVELS // BINS, size=offered), np.array(rng.random(n), "float32"))
+        return cls(candidates, rng.integers(LEVELS // bins, size=offered), np.array(rng.random(n), "float32"))
 
     def learn(self, use: Array, column: Array) -> None:
         """Offer the columns that were split on more often."""
@@ -85,30 +86,30 @@ def _paired(slope: Array, curvature: Array) -> Array:
 def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Growth) -> tuple[Array, Array]:
     """The splits (column, level) of a tree for each row of `slope` and `curvature`, both (trees, n)."""
     candidates, offset, tickets = lots
-    trees, width, merge = len(slope), len(candidates), LEVELS // BINS
+    trees, width, bins, merge = len(slope), len(candidates), growth.bins, LEVELS // growth.bins
     urgency = np.abs(slope) + curvature
     chance = np.minimum(urgency * (growth.sample / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
     picked = np.flatnonzero(tickets < chance)
     tree, row = np.divmod(picked, slope.shape[1])
     terms = _paired(*(term.take(picked) / chance.take(picked) for term in (slope, curvature)))
     shift = offset.astype(np.uint8)[:, None]
-    bins = ((np.maximum(levels[candidates], shift) - shift) // merge).take(row, 1)
+    binned = ((np.maximum(levels[candidates], shift) - shift) // merge).take(row, 1)
     node, columns, cuts = tree, [], []
     below: Array = np.zeros(0)
     for depth in range(growth.depth):
         # Only right children are counted: a left child's histogram is its parent's less its sibling's.
         right = np.flatnonzero(node & 1) if depth else np.arange(len(node))
-        counted = np.zeros((width, trees << max(depth - 1, 0), BINS), np.complex64)
-        first, some = (node[right] >> bool(depth)) * BINS, terms[right]
-        for histogram, cells in zip(counted.reshape(width, -1), bins.take(right, 1), strict=True):
+        counted = np.zeros((width, trees << max(depth - 1, 0), bins), np.complex64)
+        first, some = (node[right] >> bool(depth)) * bins, terms[right]
+        for histogram, cells in zip(counted.reshape(width, -1), binned.take(right, 1), strict=True):
             np.add.at(histogram, first + cells, some)
         np.cumsum(counted, axis=2, out=counted)
         counted = counted.swapaxes(0, 1)
-        below = np.stack([below - counted, counted], axis=1).reshape(-1, width, BINS) if depth else counted
+        below = np.stack([below - counted, counted], axis=1).reshape(-1, width, bins) if depth else counted
         above = below[..., -1:] - below
         gain = below.real**2 / (below.imag + growth.prior) + above.real**2 / (above.imag + growth.prior)
-        column, cut = np.divmod(gain.reshape(len(gain), -1).argmax(1), BINS)
-        node = 2 * node + (bins.take((column * len(node))[node] + np.arange(len(node))) > cut[node])
+        column, cut = np.divmod(gain.reshape(len(gain), -1).argmax(1), bins)
+        node = 2 * node + (binned.take((column * len(node))[node] + np.arange(len(node))) > cut[node])
         columns.append(candidates[column].reshape(trees, -1))
         cuts.append(np.minimum((cut + 1) * merge + offset[column] - 1, LEVELS - 1).reshape(trees, -1))
     return np.hstack(columns), np.hstack(cuts)
@@ -140,9 +141,17 @@ def promise(levels: Array, slope: Array) -> Array:
     return np.clip(squares.max(1) / 8, 1, 1 + len(levels) / 25).astype(float)
 
 
-def pieces(eta: Array) -> int:
-    """How many threads a round's trees are worth. The trees do not depend on it."""
-    return min(2 ** int(np.log2(max(eta.size // PIECE, 1))), len(eta))
+def add_round(
+    levels: Array, use: Array, growth: Growth, trees: tuple[Array, ...], rng: np.random.Generator
+) -> tuple[Array, ...]:
+    """`add_trees` in pieces, which bound its memory and may take a thread each. No tree depends on them."""
+    eta, lots = trees[0], Lots.draw(use, levels.shape[1], growth.bins, rng)
+    pieces = min(2 ** int(np.log2(max(eta.size // PIECE, 1))), len(eta))
+    parts = zip(*(np.array_split(array, pieces) for array in trees), strict=True)
+    added = each(partial(add_trees, levels, lots, growth), parts)
+    column, cut, value = map(np.concatenate, zip(*added, strict=True))
+    lots.learn(use, column)
+    return column, cut, value
 
 
 def boost(
@@ -185,13 +194,9 @@ def boost(
         active, eta = active[going], eta[going]
         if not len(active) or round_ == ROUNDS:
             break
-        lots = Lots.draw(use, n, rng)
         owner, share = np.repeat(active, count), (known[active, None] * taught).reshape(-1, n)
         trees = eta.reshape(-1, n), y[owner], logistic[owner, None], share
-        parts = zip(*(np.array_split(array, pieces(share)) for array in trees), strict=True)
-        added = each(partial(add_trees, levels, lots, growth), parts)
-        column, cut, value = map(np.concatenate, zip(*added, strict=True))
-        lots.learn(use, column)
+        column, cut, value = add_round(levels, use, growth, trees, rng)
         grown.append((column, thresholds[column, cut], value / count, owner, np.full_like(owner, round_)))
     column, threshold, value, owner, age = (np.concatenate(part) for part in zip(*grown, strict=True))
     kept[losses[0] - best_loss < growth.least_gain] = 0
@@ -210,24 +215,23 @@ def boost_once(
 ) -> Forest | None:
     """Boost in one pass over many rows, which come as batches of x, y and weights. `sample` sets the levels.
 
-    The rows are shuffled, and each chunk serves for a few rounds. So every tree meets rows that are nearly
-    new, and none need be held out. They start from their own mean, since the sample has taken the rarer
-    rows. Less than a chunk gives None.
+    No row is held out: the rounds are few for the rows, and move on from one shuffled chunk to the next. The
+    trees start from the rows' own mean, since the sample has taken the rarer rows. Too few rows give None.
 
-    The noise in the leaves adds up over the rounds. So more rows make larger chunks, and smaller steps.
+    The noise in the leaves adds up over the rounds, so the steps shrink as those grow.
     """
     thresholds, parts = quantise(sample)[1], []
     for x, y, mass in batches:
         parts.append(
             (np.array(list(map(np.searchsorted, thresholds, x.T, strict=True)), np.uint8).T, y, mass)
         )
-    if sum(len(y) for _, y, _ in parts) < CHUNK:
+    if sum(len(y) for _, y, _ in parts) < FEWEST_FURTHER:
         return None
     levels, y, mass = (np.concatenate(part) for part in zip(*parts, strict=True))
     parts.clear()
     mean = (mass @ np.nan_to_num(y) + 0.5 * logistic) / (mass @ ~np.isnan(y) + 1)
     start = np.where(logistic, logit(mean.clip(1e-9, 1 - 1e-9)), mean)
-    chunks, outputs = np.array_split(rng.permutation(len(y)), min(len(y) // CHUNK, MOST_CHUNKS)), y.shape[1]
+    chunks, outputs = np.array_split(rng.permutation(len(y)), len(y) // CHUNK + 2), y.shape[1]
     rounds, use = -(-min(len(y) // ROWS_PER_ROUND, MOST_ROUNDS) // len(chunks)), np.ones(len(thresholds))
     growth = growth._replace(rate=growth.rate * min(FULL_RATE / (rounds * len(chunks)), 1) ** 0.5)
     grown: list[tuple[Array, ...]] = []
@@ -236,15 +240,12 @@ def boost_once(
         share = np.float32(~np.isnan(y[rows].T) * mass[rows] / mass.mean())
         eta = np.repeat(np.float32(start)[:, None], len(rows), 1)
         for column, cut, value in grown:
-            eta += value.take(leaves(x, column, cut))
-        for _ in range(rounds):
-            lots, rate = Lots.draw(use, len(rows), rng), 1.3 - (k + 1) / len(chunks)
-            grown.append(
-                add_trees(
-                    x, lots, growth._replace(rate=growth.rate * rate), (eta, labels, logistic[:, None], share)
-                )
-            )
-            lots.learn(use, grown[-1][0])
+            for c in range(outputs):
+                eta[c] += value[c].take(leaves(x, column[[c]], cut[[c]])[0])
+        slowed = growth._replace(rate=growth.rate * (1.3 - (k + 1) / len(chunks)))
+        grown += [
+            add_round(x, use, slowed, (eta, labels, logistic[:, None], share), rng) for _ in range(rounds)
+        ]
     column, cut, value = (
         np.stack(part, 1).reshape(outputs * len(grown), -1) for part in zip(*grown, strict=True)
     )

@@ -116,7 +116,7 @@ def test_trees_go_on_to_the_further_rows_for_the_outputs_that_suit_them(monkeypa
     truth = pd.DataFrame({"plane": X.sum(1) / 3, "steps": steps})
     y, errors = truth + rng.normal(size=truth.shape), []
     for chunk in (10**6, 3000):
-        monkeypatch.setattr(boosting, "CHUNK", chunk)
+        monkeypatch.setattr(boosting, "FEWEST_FURTHER", chunk)
         monkeypatch.setattr(boosting, "ROWS_PER_ROUND", 200)
         model = PartialMultiTask().fit(X[:10_000], y[:10_000])
         errors.append(np.mean((model.predict(X[10_000:])["steps"].to_numpy() - steps[10_000:]) ** 2))
