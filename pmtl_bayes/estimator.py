@@ -29,6 +29,7 @@ from pmtl_bayes.methods.prediction import Prediction
 from pmtl_bayes.methods.structure import Structure
 from pmtl_bayes.options import check_options, generator, read_priors, read_settings, storable
 from pmtl_bayes.prediction.recalibration import recalibrated
+from pmtl_bayes.runtime.deferred import imported
 
 if TYPE_CHECKING:
     from pmtl_bayes.io.streaming import Rest
@@ -207,7 +208,7 @@ class PartialMultiTask(
             training = replace(training, weights=effective(weights).astype("float32"))
         if rest:
             training = rest.joined(training, schema, kept, effective(weights)[0] / weights[0])
-        fitted, held_out, order = import_module("pmtl_bayes.prediction.fit").fit_rows(training)
+        fitted, held_out, order = imported("pmtl_bayes.prediction.fit").fit_rows(training)
         fitted = replace(fitted, rows=len(rows) + len(rest or ()))
         # One update, after all that can fail, so that an error or an interrupt leaves an earlier fit whole.
         state = {"schema_": schema, "fitted_": fitted, "metadata_": {}, "n_features_in_": len(table.names)}

@@ -122,6 +122,10 @@ class Hinges(Record, tag="hinges"):
     def __call__(self, x: Array) -> Array:
         bends = np.empty((len(x), len(self.column)), np.result_type(x, self.knot))
         for rows in cached_rows(bends):
-            part = x[rows].take(self.column, 1)
-            bends[rows] = filled((np.abs(part - self.knot) / 2 - self.slope * part - self.level) * self.scale)
+            part, bend = x[rows].take(self.column, 1), bends[rows]
+            np.abs(np.subtract(part, self.knot, out=bend), out=bend)
+            bend -= 2 * self.slope * part
+            bend -= 2 * self.level
+            bend *= self.scale / 2
+            bend[np.isnan(bend)] = 0
         return bends

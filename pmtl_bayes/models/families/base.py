@@ -122,8 +122,10 @@ class Family:
         return (parts * (1 - parts)).sum(-1).mean(0)
 
     def select(self, values: Tensor, columns: Array) -> Tensor:
-        """`values[..., columns]`, without a gather where that is all of them."""
-        return values if np.array_equal(columns, np.arange(values.shape[-1])) else values[..., columns]
+        """`values[..., columns]`, as a slice where they are evenly spaced: a gather is slower to compile."""
+        step = int(columns[1] - columns[0]) if len(columns) > 1 else 1
+        even = len(columns) and step > 0 and (np.diff(columns) == step).all()
+        return values[..., int(columns[0]) : int(columns[-1]) + 1 : step] if even else values[..., columns]
 
     def shrink(self, variance: Tensor) -> Tensor:
         return 1 / variance.__array_namespace__().sqrt(1 + self.select(variance, self.targets))
