@@ -44,6 +44,7 @@ CASES = {
     | {"preset": "gpmt", "completion": "mixture", "inference": "nuts", "chains": 2},
     "gpmt_u_map": {"preset": "gpmt-u", "inference": "map", "missingness": "informative"},
     "study": NARROW | {"targets": {"life": {"time": "days", "event": "died"}, "cost": "real"}, "site": "sex"},
+    "tilted": NARROW | {"targets": {"mood": "ordinal", "both": "binary"}},
     "gpmt_coupled": COUPLED | {"preset": "gpmt", "mi_weight": 0.5},
     "gpmt_i_bgd": NARROW | {"preset": "gpmt-i", "inference": "bgd", "basis": "kernel"},
 }
@@ -107,6 +108,8 @@ def training(n=160):
     y["days"] = np.minimum(rng.poisson(np.exp(1 + risk[:, 7] / 2)), 7)
     y["ward"] = pd.Series(np.array(["a", "b", "c"])[np.digitize(risk[:, 8], [-0.5, 0.5])])[: n // 2]
     y["code"] = pd.Series(np.array(["p", "q", "r"])[np.digitize(risk[:, 8], [-1, 0.5])])[n // 2 :]
+    y["mood"] = np.digitize(risk[:, 5] * np.where(X["sex"] == "male", 5, 0.5), [-1, 1])
+    y["both"] = (X["sex"] == "male") ^ (X["age"] > 50)
     return X, y.assign(died=y["days"] < 7)
 
 

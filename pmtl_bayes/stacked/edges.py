@@ -66,7 +66,7 @@ def learn_edge(s: int, source: Source, both: Array, truth: Array, groups: Array 
     def regress(x: Array) -> tuple[tuple[Array, Array], Array]:
         exact = Exact.of(x[both], y, groups)
         some = exact.of_outputs(slice(None, None, -(-y.shape[1] // SEARCH_CODES)))
-        ridge = some.choose_ridge(np.zeros(len(some.mean), int), SEARCH_ROWS)[:1]
+        ridge = some.choose_ridge(np.zeros(len(some.mean), int), SEARCH_ROWS)[:1].repeat(y.shape[1])
         return exact.weights(ridge), exact.held_out(ridge) - y
 
     weights, errors = regress(source.codes)

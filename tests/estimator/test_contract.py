@@ -202,9 +202,10 @@ def test_a_wrong_option_is_named(clinic, options, message):
 
 def test_the_bar_shows_only_where_someone_watches(monkeypatch):
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    assert progress.track([], "work").disable
+    steps = []
+    assert progress.track(steps, "work") is steps
     monkeypatch.setitem(sys.modules, "ipykernel", None)
-    assert not progress.track([], "work").disable and progress.track([], "work", False).disable
+    assert progress.track(steps, "work").desc == "work" and progress.track(steps, "work", False) is steps
 
 
 def test_importing_changes_no_setting_and_computes_nothing():

@@ -109,7 +109,7 @@ def test_the_further_rows_reach_the_experts(streamed, clinic, path, answers, mon
 def test_trees_go_on_to_the_further_rows_for_the_outputs_that_suit_them(monkeypatch):
     monkeypatch.setattr(assembly, "CORE_ROWS", 1000)
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(11_000, 50))
+    X = rng.normal(size=(21_000, 50))
     steps = (X[:, 0] > 0) * np.where(X[:, 1] > 0.5, 3, -1) + 2 * (X[:, 2] > 0) * (X[:, 3] > 0) * (
         X[:, 4] > -0.5
     )
@@ -118,8 +118,8 @@ def test_trees_go_on_to_the_further_rows_for_the_outputs_that_suit_them(monkeypa
     for chunk in (10**6, 3000):
         monkeypatch.setattr(boosting, "FEWEST_FURTHER", chunk)
         monkeypatch.setattr(boosting, "ROWS_PER_ROUND", 200)
-        model = PartialMultiTask().fit(X[:10_000], y[:10_000])
-        errors.append(np.mean((model.predict(X[10_000:])["steps"].to_numpy() - steps[10_000:]) ** 2))
+        model = PartialMultiTask().fit(X[:20_000], y[:20_000])
+        errors.append(np.mean((model.predict(X[20_000:])["steps"].to_numpy() - steps[20_000:]) ** 2))
     (trees,) = (expert for expert in model.fitted_.assembly.experts.others if expert.name == "trees")
     assert set(trees.further.output) == {1} and errors[1] < 0.9 * errors[0]
 
@@ -194,3 +194,16 @@ def test_the_command_line_streams_a_file_and_a_folder(streamed, table, path, ans
     assert main(["predict", "model.pmtl", "folder", "-o", "out.csv"]) == 0
     found = pd.read_csv("out.csv", index_col="patient").loc[table.index]
     pd.testing.assert_frame_equal(found, loaded.predict_table(table), check_dtype=False)
+
+
+def test_the_additive_expert_goes_on_to_the_further_rows(monkeypatch):
+    monkeypatch.setattr(assembly, "CORE_ROWS", 1000)
+    rng = np.random.default_rng(0)
+    X, errors = rng.uniform(-2, 2, (14_000, 12)), []
+    truth = np.abs(X).sum(1) / 2
+    y = truth + rng.normal(size=len(X))
+    for _ in range(2):
+        model = PartialMultiTask().fit(X[:12_000], y[:12_000])
+        errors.append(np.mean((np.ravel(model.predict(X[12_000:])) - truth[12_000:]) ** 2))
+        monkeypatch.setattr("pmtl_bayes.stacked.experts.additive.further_sums", lambda *_: {})
+    assert errors[0] < 0.5 * errors[1]

@@ -115,7 +115,7 @@ def test_one_step_from_a_sample_reaches_the_fit_to_all_the_rows():
     features, ones = np.c_[x, np.ones(len(x), "float32")], np.ones(len(x), "float32")
     sample, mode = (features[:2000], y[:2000], ones[:2000]), near_mode(features[:2000], y[:2000], True)
     sums = mode.sums(features[2000:], features[2000:] ** 2, y[2000:], ones[2000:])
-    oracle = LogisticRegression(C=1e6).fit(x, y).decision_function(x)
+    oracle = LogisticRegression().fit(x, y).decision_function(x)
     alone, stepped = mode.last_step(*sample), mode.last_step(*sample, (sums, ones[:2000]))
     assert np.std(features @ stepped.weights - oracle) < 0.25 * np.std(features @ alone.weights - oracle)
 

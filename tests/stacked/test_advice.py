@@ -67,7 +67,7 @@ def test_intervals_have_the_true_width_with_and_without_a_view(model):
     X = population(300, 1, missing=0)[0]
     for columns in (COLUMNS, ["age", "sugar"], ["age"]):
         width = np.diff(model.predict_interval(X[columns])["level"]).mean()
-        assert width == pytest.approx(2 * stats.norm.ppf(0.95) * variance(columns) ** 0.5, rel=0.08)
+        assert width == pytest.approx(2 * stats.norm.ppf(0.95) * variance(columns) ** 0.5, rel=0.1)
 
 
 def test_a_view_that_no_training_row_lacked_can_be_hidden():

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 from pmtl_bayes import PartialMultiTask
 
@@ -42,3 +43,21 @@ def test_without_an_assay_the_model_is_as_good_as_a_refit_without_it():
         rest = new.drop(columns=view)
         refit = PartialMultiTask({c: [c] for c in rest}).fit(X, y)
         assert model.score(rest, truth) > 1.02 * refit.score(rest, truth)
+
+
+def test_a_middle_class_can_be_nearly_certain_where_the_odds_are_not_proportional():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 4))
+    logits = np.column_stack([-x[:, 0], 3 * x[:, 1], x[:, 0]])
+    truth, y = special.softmax(logits, 1), (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    model = PartialMultiTask(targets="ordinal").fit(x[:3000], y[:3000])
+    assert special.rel_entr(truth[3000:], np.asarray(model.predict_proba(x[3000:]))).sum(1).mean() < 0.012
+
+
+def test_trees_grow_deep_only_for_the_output_that_needs_it():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 8))
+    y = pd.DataFrame({"plane": x.sum(1), "nested": 6 * (x[:, :6] > -0.7).all(1)}) + rng.normal(size=(6000, 2))
+    experts = PartialMultiTask().fit(x, y).fitted_.assembly.experts.others
+    (trees,) = (expert for expert in experts if expert.name == "trees")
+    assert set(trees.deep.output) == {1} and 1 not in trees.forest.output

@@ -15,6 +15,7 @@ from pmtl_bayes.stacked.experts.base import Expert, Reader, Scores, Stage
 from pmtl_bayes.stacked.experts.completed_row import CompletedRow
 from pmtl_bayes.stacked.experts.other_targets import OtherTargets
 from pmtl_bayes.stacked.experts.partners import Partners
+from pmtl_bayes.stacked.experts.ridge import landmarks
 from pmtl_bayes.stacked.experts.screening import screened
 from pmtl_bayes.stacked.experts.trees import Trees
 from pmtl_bayes.stacked.experts.views import fit_views, view_scores
@@ -86,10 +87,13 @@ def first_stage(training: Training, graph: Graph, targets: Targets, pairs: Pairs
 
 def fit_experts(training: Training, graph: Graph, pairs: Pairs) -> tuple[Experts, list[Scores]]:
     """The experts, and their held-out scores of each copy of the rows."""
-    targets = Targets.of(training)
-    (views, scores), others, sharing = fit_views(training, targets), [], None
+    targets, kinds = Targets.of(training), choose_experts(training, pairs)
+    size = landmarks(training) // (
+        4 if Additive in kinds else 1
+    )  # it and the trees then find a view's detail
+    (views, scores), others, sharing = fit_views(training, targets, size), [], None
     stage = first_stage(training, graph, targets, pairs, scores)
-    for kind in choose_experts(training, pairs):
+    for kind in kinds:
         expert, stage.scores = kind.fit(stage)
         others.append(expert)
     if pairs and stage.basis is not None:

@@ -1,7 +1,6 @@
 """A piecewise-linear function of each column, under each output's own link, with a sparse prior."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -49,7 +48,7 @@ def affordable_hinges(cells: Array, labelled: int) -> Hinges:
 
 
 def further_sums(stage: Stage, hinges: Hinges, modes: dict[int, Mode]) -> dict[int, Array]:
-    """Each output's `Mode.sums` over the rows beyond the sample, if there are any."""
+    """Each output's `Mode.sums` over any rows beyond the sample. A group must not lie on both sides."""
 
     def add_up(part: Training) -> list[tuple[int, Array]]:
         phi, y = features(hinges, stage.reader(part.rows), TAIL), stage.targets.for_rows(part).linked
@@ -115,23 +114,21 @@ class Additive(Record, tag="additive"):
             )
 
         modes = dict(zip(learned, each(near_mode, learned), strict=True))
-        more = further_sums(stage, hinges, modes)
+        more = further_sums(stage, hinges, modes) if targets.groups is None else {}
 
         def finish(c: int) -> None:
             rows, centred, groups, alike = labelled(c)
             seen = [phi[rows] for phi in phis]
-            step = partial(modes[c].last_step, seen[0], y[rows, c], mass[rows] / alike)
-            whole = step((more[c] / alike, own[rows] / alike)) if more else step()
-            # A kept group may have further rows, which it must not see.
-            apart = step() if more and groups is not None else whole
-            weights[:, c], probes[..., c] = whole.weights, whole.root @ probes[..., c]
+            further = (more[c], own[rows]) if more else None
+            step = modes[c].last_step(seen[0], y[rows, c], mass[rows] / alike, further)
+            weights[:, c], probes[..., c] = step.weights, step.root @ probes[..., c]
             weights[-1, c] -= scale.log_odds[c]
             shift = mean_shift(centred[:, None], groups, mass[rows].sum(), mass[rows, None])[:, 0]
             shift /= np.average(centred**2, weights=mass[rows]) if scale.logistic[c] else 1
-            shift *= apart is not whole or not more  # among all the rows, one hardly moves the mean
+            shift *= not more  # among all the rows, one hardly moves the mean
             for score, phi, part in zip(scores, phis, seen, strict=True):
                 score[:, c] = phi @ weights[:, c]
-                score[rows, c] = apart.held_out(part, groups) - scale.log_odds[c] + shift
+                score[rows, c] = step.held_out(part, groups) - scale.log_odds[c] + shift
 
         each(finish, learned)
         probes *= np.isin(np.arange(y.shape[1]), learned)

@@ -8,7 +8,7 @@ from pmtl_bayes.assembly import Training
 from pmtl_bayes.models.bases import filled
 from pmtl_bayes.models.kernel import Basis, Regression
 from pmtl_bayes.runtime.parallel import each
-from pmtl_bayes.stacked.experts.ridge import fit_ridge, landmarks, streamed_sums
+from pmtl_bayes.stacked.experts.ridge import fit_ridge, streamed_sums
 from pmtl_bayes.stacked.outputs import Targets
 
 
@@ -27,10 +27,10 @@ def view_basis(rows: Rows, v: int, size: int, groups: Array | None, rng: np.rand
     return Basis.learn(x, scale, size, None if groups is None else groups[has], rng)
 
 
-def fit_views(training: Training, targets: Targets) -> tuple[tuple[Regression, ...], Array]:
-    """Each view's expert, and their held-out scores, (m, n, C)."""
+def fit_views(training: Training, targets: Targets, size: int) -> tuple[tuple[Regression, ...], Array]:
+    """Each view's expert, with up to `size` landmarks, and their held-out scores, (m, n, C)."""
     rows, views = training.rows, range(len(training.rows.blocks))
-    seeds, size = training.rng.spawn(len(views)), landmarks(training)
+    seeds = training.rng.spawn(len(views))
     bases = each(lambda v: view_basis(rows, v, size, targets.groups, seeds[v]), views)
     more = streamed_sums(training, targets, bases, lambda part: [_seen(part, v) for v in views])
     scores = np.zeros((len(bases), len(rows), len(targets.owner)), "float32")
