@@ -2,7 +2,6 @@
 
 Newton's method finds the mode, and MacKay's fixed point updates the scales between its steps. The last
 step is a weighted least-squares fit, whose leave-one-out formula then holds approximately (Rad and Maleki).
-A number's loss is Huber's, so that a few wild labels do not bend the fit for all the other rows.
 """
 
 from dataclasses import dataclass
@@ -19,9 +18,8 @@ from pmtl_bayes.models.bases import cached_rows, times_triangular
 from pmtl_bayes.models.special import log_sigmoid
 
 SIZES = (0.1, 0.3, 0.6, 1.0, 1.5)  # of a Newton step
-STEPS, REVIEW = 5, 3  # before the last; and that which measures the curvature afresh, or finds wild labels
+STEPS, REVIEW = 5, 3  # before the last; and the one among them that measures the curvature afresh
 ROUGH_ROWS, CHUNK = 2500, 2048  # that measure the curvature before the last step; rows summed at once
-HUBER = 2.0  # in root mean squares: the residual past which a number's loss grows only linearly
 SHORTFALL = 1.5  # how far further rows may pass what the sample foretold of a column, before its step is cut
 TIE = 3.0  # how many well-determined weights the shared scale counts for, in each column's scale
 
@@ -84,19 +82,12 @@ class LastStep:
 
 
 class Mode(NamedTuple):
-    """Weights near the mode, and the prior and the loss that they were found under."""
+    """Weights near the mode, and the prior that they were found under."""
 
     weights: Array
     precision: Array  # times the dispersion
     logistic: bool
-    dispersion: float = 1.0
-    limit: float = np.inf  # Huber's
-
-    def terms(self, eta: Array, y: Array, mass: Array) -> tuple[Array, Array, Array]:
-        """Each row's weight under Huber's loss, and its slope and curvature."""
-        slope, curvature = link_terms(eta, y, self.logistic)
-        mass = mass * np.minimum(np.float32(self.limit) / (np.abs(slope) + 1e-12), 1)
-        return mass, mass * slope, mass * curvature
+    dispersion: float
 
     def sums(self, features: Array, squares: Array, y: Array, mass: Array) -> Array:
         """(2, p): all that `last_step` needs of rows that are not kept. An unknown label is NaN.
@@ -104,9 +95,9 @@ class Mode(NamedTuple):
         The second is the information's diagonal. Half of it is from the squared slopes, so that it is large
         where the weights are badly wrong, and the curvature is no guide.
         """
-        mass, slope, curvature = self.terms(features @ self.weights, np.nan_to_num(y), mass * ~np.isnan(y))
-        information = (curvature + slope**2 / (mass * self.dispersion + 1e-30)) / 2
-        return np.array([slope @ features, information @ squares], float)
+        slope, curvature = link_terms(features @ self.weights, np.nan_to_num(y), self.logistic)
+        mass, information = mass * ~np.isnan(y), (curvature + slope**2 / self.dispersion) / 2
+        return np.array([mass * slope @ features, mass * information @ squares], float)
 
     def last_step(
         self, features: Array, y: Array, mass: Array, more: tuple[Array, Array] | None = None
@@ -116,11 +107,11 @@ class Mode(NamedTuple):
         The result is then a one-step estimator (Le Cam): the slope is that of all the rows, and the curvature
         is the sample's, scaled up.
         """
-        eta = features @ self.weights
-        _, slope, curvature = self.terms(eta, y, mass)
+        terms = link_terms(features @ self.weights, y, self.logistic)
+        slope, curvature = (mass * term for term in terms)
         gram, pull = weighted_gram(features, curvature), features.T @ slope
         if more is not None:
-            _, slope, curvature = self.terms(eta, y, more[1])
+            slope, curvature = (more[1] * term for term in terms)
             pull, diagonal = more[0] + self.sums(features, features**2, y, more[1])
             gram *= diagonal[-1] / gram[-1, -1]
             gram += np.diag(np.maximum(diagonal - SHORTFALL * gram.diagonal(), 0))
@@ -141,13 +132,11 @@ def fit_mode(
     weights[-1] = np.log(rate / (1 - rate)) if logistic else mass @ y / mass.sum()
     exact = logistic and np.isin(y, (0, 1)).all()
     shared = np.where(kind == 0, 1.0, 0.1) * (1 if logistic else 0.2) / len(kind)
-    variance, mode = shared.copy(), Mode(weights, shared, logistic)
+    variance = shared.copy()
     for step in range(STEPS + 1):
         eta = features @ weights
-        if step >= REVIEW and not logistic:
-            mode = mode._replace(limit=HUBER * np.sqrt(np.average((y - eta) ** 2, weights=mass) + 1e-12))
-        share, slope, curvature = mode.terms(eta, y, mass)
-        dispersion = 1.0 if exact else float(max((slope**2 / share).sum() / curvature.sum(), 1e-4))
+        slope, curvature = (mass * term for term in link_terms(eta, y, logistic))
+        dispersion = 1.0 if exact else float(max((slope**2 / mass).sum() / curvature.sum(), 1e-4))
         precision = np.concatenate([dispersion / variance[block], [1e-3]])
         if step == STEPS:
             break
@@ -157,7 +146,7 @@ def fit_mode(
         move = (root @ (root.T @ (features.T @ slope - precision * weights))).astype("float32")
         change = features @ move
         costs = [
-            (share * link_loss(eta + size * change, y, logistic)).sum(dtype=float)
+            (mass * link_loss(eta + size * change, y, logistic)).sum(dtype=float)
             + precision @ (weights + size * move) ** 2 / 2
             for size in SIZES
         ]
@@ -166,4 +155,4 @@ def fit_mode(
         squares = np.bincount(block, weights[:-1].astype(float) ** 2)
         shared *= (np.bincount(kind, squares / variance + 1e-3) / np.bincount(kind, determined + 1e-3))[kind]
         variance = ((squares + TIE * shared) / (determined + TIE)).clip(1e-7, 25)
-    return mode._replace(weights=weights, precision=precision, dispersion=dispersion)
+    return Mode(weights, precision, logistic, dispersion)

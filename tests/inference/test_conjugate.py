@@ -118,11 +118,3 @@ def test_one_step_from_a_sample_reaches_the_fit_to_all_the_rows():
     oracle = LogisticRegression().fit(x, y).decision_function(x)
     alone, stepped = mode.last_step(*sample), mode.last_step(*sample, (sums, ones[:2000]))
     assert np.std(features @ stepped.weights - oracle) < 0.25 * np.std(features @ alone.weights - oracle)
-
-
-def test_a_few_wild_labels_do_not_bend_a_line():
-    rng = np.random.default_rng(0)
-    features = np.float32(np.c_[np.linspace(-2, 2, 500), np.ones(500)])
-    y = np.float32(features[:, 0] + rng.normal(0, 0.3, 500) - 12 * (np.arange(500) > 496))
-    fit = near_mode(features, y, False).last_step(features, y, np.ones(500, "float32"))
-    assert abs(fit.weights[0] - 1) < 0.3 * abs(np.polyfit(features[:, 0], y, 1)[0] - 1)

@@ -22,26 +22,17 @@ from pmtl_bayes.stacked.outputs import Scale
 from pmtl_bayes.stacked.subsample import further_totals
 
 LABELS = 0.5  # the fewest for each column and output
-TAIL = 2.0  # see `drawn_in`
 WORK = 4e10  # rows times outputs times the square of the number of features
 
 
-def drawn_in(x: Array, tail: float) -> Array:
-    """Past `tail` a value grows only logarithmically, since a line that few rows back should not run far."""
-    x, far = x.copy(), np.abs(x) > tail
-    x[far] = np.sign(x[far]) * (tail + np.arcsinh(2 * (np.abs(x[far]) - tail)) / 2)
-    return x
-
-
-def features(hinges: Hinges, inputs: Inputs, tail: float) -> Array:
-    straight, bends = drawn_in(inputs.filled, tail), hinges(drawn_in(inputs.cells, tail))
-    return np.hstack([straight, bends, inputs.flags, np.ones_like(straight[:, :1])])
+def features(hinges: Hinges, inputs: Inputs) -> Array:
+    return np.hstack([inputs.filled, hinges(inputs.cells), inputs.flags, np.ones_like(inputs.filled[:, :1])])
 
 
 def affordable_hinges(cells: Array, labelled: int) -> Hinges:
     """The finest basis that the work allows."""
     for knots in (KNOTS, (0.2, 0.5, 0.8), (0.5,), ()):
-        hinges = Hinges.learn(drawn_in(cells[:: -(-len(cells) // 3000)], TAIL), knots)
+        hinges = Hinges.learn(cells[:: -(-len(cells) // 3000)], knots)
         if labelled * (size := cells.shape[1] + len(hinges.column)) ** 2 < WORK and size < len(cells):
             break
     return hinges
@@ -51,7 +42,7 @@ def further_sums(stage: Stage, hinges: Hinges, modes: dict[int, Mode]) -> dict[i
     """Each output's `Mode.sums` over any rows beyond the sample. A group must not lie on both sides."""
 
     def add_up(part: Training) -> list[tuple[int, Array]]:
-        phi, y = features(hinges, stage.reader(part.rows), TAIL), stage.targets.for_rows(part).linked
+        phi, y = features(hinges, stage.reader(part.rows)), stage.targets.for_rows(part).linked
         squares, weights = phi**2, np.float32(np.ones(len(y)) if part.weights is None else part.weights)
         return [(c, mode.sums(phi, squares, y[:, c], weights)) for c, mode in modes.items()]
 
@@ -63,7 +54,6 @@ class Additive(Record, tag="additive"):
     hinges: Hinges
     weights: Array  # (p, C)
     probes: Array | None = None  # (p, PROBES, C): posterior draws about the weights, for a noise of 1
-    tail: float = np.inf
 
     name, linked = "additive", True
 
@@ -81,7 +71,7 @@ class Additive(Record, tag="additive"):
         targets, first, y, mass = stage.targets, stage.inputs[0], stage.targets.linked, stage.targets.mass
         hinges, scale = affordable_hinges(first.cells, int((~np.isnan(y)).sum())), targets.scale
         phis, width, flags = (
-            [features(hinges, x, TAIL) for x in stage.inputs],
+            [features(hinges, x) for x in stage.inputs],
             first.cells.shape[1],
             first.flags.shape[1],
         )
@@ -132,17 +122,17 @@ class Additive(Record, tag="additive"):
 
         each(finish, learned)
         probes *= np.isin(np.arange(y.shape[1]), learned)
-        expert = cls(hinges, weights, probes, TAIL)
+        expert = cls(hinges, weights, probes)
         stage.relevance = expert.relevance(first)
         return expert, [copy.plus(expert, score) for copy, score in zip(stage.scores, scores, strict=True)]
 
     def __call__(self, inputs: Inputs, scores: Scores, scale: Scale) -> Scores:
-        return scores.plus(self, features(self.hinges, inputs, self.tail) @ self.weights)
+        return scores.plus(self, features(self.hinges, inputs) @ self.weights)
 
     def weight_noise(self, inputs: Inputs, scale: Scale) -> Array:
         """See `Assembly.weight_noise`. A target's outputs count alike."""
         assert self.probes is not None
-        phi, owner = features(self.hinges, inputs, self.tail), owners(scale.heads)
+        phi, owner = features(self.hinges, inputs), owners(scale.heads)
         chance, noise = scale.mean + scale.unlinked(phi @ self.weights), np.tensordot(phi, self.probes, 1)
         information = np.where(scale.logistic, (chance * (1 - chance) + scale.mean * (1 - scale.mean)) / 2, 1)
         by_target = (owner[:, None] == np.arange(len(scale.heads))) / np.sqrt(np.bincount(owner))
