@@ -86,14 +86,13 @@ def _paired(slope: Array, curvature: Array) -> Array:
 def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Growth) -> tuple[Array, Array]:
     """The splits (column, level) of a tree for each row of `slope` and `curvature`, both (trees, n)."""
     candidates, offset, tickets = lots
-    trees, width, bins, merge = len(slope), len(candidates), growth.bins, LEVELS // growth.bins
+    trees, width, bins, merge = len(slope), len(candidates), growth.bins + 1, LEVELS // growth.bins
     urgency = np.abs(slope) + curvature
     chance = np.minimum(urgency * (growth.sample / (urgency.sum(1, keepdims=True) + 1e-9)), 0.8)
     picked = np.flatnonzero(tickets < chance)
     tree, row = np.divmod(picked, slope.shape[1])
     terms = _paired(*(term.take(picked) / chance.take(picked) for term in (slope, curvature)))
-    shift = offset.astype(np.uint8)[:, None]
-    binned = ((np.maximum(levels[candidates], shift) - shift) // merge).take(row, 1)
+    binned = ((levels[candidates] + offset.astype(np.uint16)[:, None]) // merge).astype(np.uint8).take(row, 1)
     node, columns, cuts = tree, [], []
     below: Array = np.zeros(0)
     for depth in range(growth.depth):
@@ -111,7 +110,7 @@ def grow(levels: Array, lots: Lots, slope: Array, curvature: Array, growth: Grow
         column, cut = np.divmod(gain.reshape(len(gain), -1).argmax(1), bins)
         node = 2 * node + (binned.take((column * len(node))[node] + np.arange(len(node))) > cut[node])
         columns.append(candidates[column].reshape(trees, -1))
-        cuts.append(np.minimum((cut + 1) * merge + offset[column] - 1, LEVELS - 1).reshape(trees, -1))
+        cuts.append(np.minimum((cut + 1) * merge - offset[column] - 1, LEVELS - 1).reshape(trees, -1))
     return np.hstack(columns), np.hstack(cuts)
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from scipy.special import expit
 
 from pmtl_bayes.inference import boosting
@@ -82,3 +83,14 @@ def test_sharing_a_round_among_threads_changes_no_tree(monkeypatch):
 def test_no_threshold_is_a_rows_own_value():
     x = simulate(300)[0]
     assert not np.isin(quantise(x)[1], x).any()
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_threshold_is_found_far_in_either_tail(side):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.random((4000, 3)))
+    truth = 5.0 * (x[:, :1] > 0.99)
+    y, by_row = np.float32(truth + rng.normal(0, 0.1, truth.shape)), (np.arange(4000) % 4, np.ones(4000))
+    links = np.zeros(1), np.zeros_like(y), np.zeros(1, bool)
+    held_out = boosting.boost(side * x, y, *links, *by_row, boosting.Growth(), rng)[1]
+    assert np.mean((held_out - truth) ** 2) < 0.3 * truth.var()
