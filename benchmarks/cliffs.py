@@ -3,7 +3,7 @@
     uv run python benchmarks/cliffs.py
 
 The truth has steps and an interaction in four columns, and the other columns are noise. The loss is the log
-loss above the truth's, as a mean over three samples. The time is that of a fit once compiled.
+loss above the truth's, as a mean over five samples. The time is that of a fit once compiled.
 """
 
 import time
@@ -24,6 +24,7 @@ STEPS = [
     ("targets", 64, {}),
     ("rows", 59, {}),
     ("rows", 20_000, {}),
+    ("rows", 44_990, {"by": 20}),
     ("views", 16, {"columns": 100}),
 ]
 
@@ -41,15 +42,14 @@ def measure(seed, rows=2000, columns=8, targets=1, views=1):
 
 
 def sweep(args):
-    """At each threshold, and one past it."""
+    """At each threshold, and just past it."""
 
     def row(axis, size, shape):
-        runs = np.array(
-            [[measure(seed, **shape, **{axis: n}) for seed in range(3)] for n in (size, size + 1)]
-        )
+        sizes = size, size + shape.pop("by", 1)
+        runs = np.array([[measure(seed, **shape, **{axis: n}) for seed in range(5)] for n in sizes])
         (before, after), (quick, slow) = runs[..., 0].mean(1), runs[..., 1].min(1)
         return {
-            "step": f"{size:,} to {size + 1:,} {axis}",
+            "step": f"{size:,} to {sizes[1]:,} {axis}",
             "loss": before,
             "then": after,
             "time, after over before": slow / quick,

@@ -21,7 +21,7 @@ from pmtl_bayes.runtime.progress import track
 ROUNDS = 200
 PATIENCE = 10
 CATCH_UP = 3.0  # what is still to gain, at most, over the gain of the last `PATIENCE` rounds
-COLUMNS = 24  # candidates for one round's splits
+COLUMNS = 24, 96  # candidates for one round's splits: a third of the columns, within these limits
 PIECE = 100_000  # trees times rows, at least, for one thread
 FEWEST_FURTHER, CHUNK = 25_000, 200_000  # rows that `boost_once` needs, and that it takes at once, at most
 ROWS_PER_ROUND, FULL_RATE, MOST_ROUNDS = 500, 200, 300  # past the second, the rate falls with the rounds
@@ -62,7 +62,7 @@ class Lots(NamedTuple):
 
     @classmethod
     def draw(cls, use: Array, n: int, bins: int, rng: np.random.Generator) -> Lots:
-        offered = min(max(COLUMNS, len(use) // 6), -(-len(use) * 2 // 3))
+        offered = min(int(np.clip(len(use) // 3, *COLUMNS)), -(-len(use) * 2 // 3))
         candidates = np.argsort(-np.log(use) - rng.gumbel(size=len(use)))[:offered]
         return cls(candidates, rng.integers(LEVELS // bins, size=offered), np.array(rng.random(n), "float32"))
 
