@@ -12,7 +12,9 @@ random    the mean curve of five random orders
 """
 
 import json
+import time
 from dataclasses import dataclass
+from functools import cache
 
 import board
 import numpy as np
@@ -124,10 +126,33 @@ def acquisition(args):
     table(row for name in args.sets for row in rows(name, args))
 
 
+def growth(args):
+    """Seconds for `next_view` on simulated views of five columns, by the rows and the views that they lack."""
+    rng = np.random.default_rng(0)
+    traits = rng.normal(size=(2000, 6))
+    y = pd.DataFrame(2 * traits[:, :3] > rng.logistic(size=(2000, 3)))
+
+    @cache
+    def fitted(views):
+        x = traits @ rng.normal(size=(6, 5 * views)) / 2 + rng.normal(size=(2000, 5 * views))
+        names = {f"view{v}": list(range(5 * v, 5 * v + 5)) for v in range(views)}
+        return PartialMultiTask(names, "binary").fit(x, y), x
+
+    def row(views, missing, count):
+        model, x = fitted(views)
+        gaps = rng.random((count, views)).argsort(1) < missing
+        start = time.perf_counter()
+        model.next_view(np.where(gaps.repeat(5, 1), np.nan, x[:count]))
+        return {"views": views, "missing": missing, "rows": count, "s": time.perf_counter() - start}
+
+    shapes = [(10, 5, 400), (20, 5, 400), (40, 5, 400), (40, 10, 400), (40, 20, 400), (40, 5, 1600)]
+    table(row(*shape) for shape in shapes)
+
+
 if __name__ == "__main__":
-    arguments = parser(__doc__, [acquisition])
+    arguments = parser(__doc__, [acquisition, growth])
     arguments.add_argument("--sets", nargs="+", default=["mfeat", "thyroid", "nhanes2017"])
     arguments.add_argument("--seed", type=int, default=0, help="of the split")
     arguments.add_argument("--rows", type=int, default=1500, help="most test rows")
     arguments.add_argument("--steps", type=int, default=8, help="most views that a row is advised to buy")
-    run_parts([acquisition], arguments.parse_args())
+    run_parts([acquisition, growth], arguments.parse_args())

@@ -70,6 +70,19 @@ def lightgbm(args):
     beside("lightgbm", args)
 
 
+def autogluon(args):
+    """AutoGluon's recorded CPU seconds, scaled by how long LightGBM takes here and took beside it."""
+    known = pd.read_csv(board.HERE / "peers.csv").pivot(index="set", columns="peer", values="seconds")
+
+    def row(name):
+        ours, peer = (measured(tool, name, args.seed, args.folder) for tool in ("informative", "lightgbm"))
+        theirs = float(known.at[name, "autogluon"] * peer.once_imported / known.at[name, "lightgbm"])
+        return {"set": name, "our s": ours.seconds, "their s": theirs, "times as fast": theirs / ours.seconds}
+
+    found = table(map(row, known["autogluon"].dropna().index))
+    print(f"\ngeometric mean {geometric_mean(found['times as fast']):.1f}")
+
+
 def mofa(args):
     """The MOFA peer."""
     beside("mofa", args)
@@ -137,7 +150,7 @@ def one_row(args):
 
 
 if __name__ == "__main__":
-    PARTS = [refit, one_row, survey, lightgbm, mofa]
+    PARTS = [refit, one_row, survey, lightgbm, autogluon, mofa]
     arguments = parser(__doc__, PARTS)
     arguments.add_argument("--sets", nargs="+", choices=board.NAMES + board.FIELD, default=board.FIELD)
     arguments.add_argument("--seed", type=int, default=1, help="of the split; the board uses 0")

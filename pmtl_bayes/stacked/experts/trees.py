@@ -24,8 +24,8 @@ from pmtl_bayes.stacked.outputs import Scale
 FOLDS, FEWEST_ROWS = 4, 60
 MANY_OUTPUTS, TRIED = 32, 6  # past so many, trees are first tried on a few
 SHALLOW = Growth(rate=0.15, prior=8.0)
-DEEP = Growth(depth=6, rate=0.14, sample=1600, prior=6.0)
-FURTHER = Growth(depth=7, sample=30_000, prior=300.0, bins=128)
+DEEP = Growth(depth=6, rate=0.18, sample=800, prior=6.0)  # or a sample of an eighth of the rows, if more
+FURTHER = Growth(depth=7, sample=30_000, prior=100.0, bins=128)
 AHEAD, CLEAR = 0.1, 20  # the least lead that calls for deep trees: a share of what trees explain, and nats
 COPIES, COPY_ROWS = 8, 50_000  # the most further copies that each lack one view, and their rows in all
 FURTHER_ROWS, FURTHER_CELLS = 2_000_000, 100_000_000  # the most that are held beyond the sample, a byte each
@@ -153,7 +153,8 @@ class Trees(Record, tag="trees"):
         if first := from_further_rows(stage, copies[0], every[-lead < np.maximum(explained, CLEAR)]):
             ahead = np.unique(first.output)
         if len(ahead):
-            deep, scores = grown(DEEP, ahead, first, [] if first else further_copies(stage))
+            growth = DEEP._replace(sample=max(DEEP.sample, len(y) // 8))
+            deep, scores = grown(growth, ahead, first, [] if first else further_copies(stage))
             better = ahead[np.less(sum(map(loss, scores)), sum(map(loss, held_out)))[ahead]]
             forest, held_out[..., better] = forest.of_outputs(np.delete(every, better)), scores[..., better]
             first, deep = first and first.of_outputs(better), deep.of_outputs(better)
