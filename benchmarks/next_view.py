@@ -127,7 +127,7 @@ def acquisition(args):
 
 
 def growth(args):
-    """Seconds for `next_view` on simulated views of five columns, by the rows and the views that they lack."""
+    """Seconds for `next_view` on simulated views of five columns, by the rows and their missing views."""
     rng = np.random.default_rng(0)
     traits = rng.normal(size=(2000, 6))
     y = pd.DataFrame(2 * traits[:, :3] > rng.logistic(size=(2000, 3)))
