@@ -1,6 +1,6 @@
 """A sum of small decision trees, for the thresholds and interactions that smooth bases miss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,11 @@ class Forest(Record, tag="forest"):
     threshold: Array  # (trees, splits)
     value: Array  # (trees, splits + 1)
     output: Array  # (trees,)
+
+    @classmethod
+    def joined(cls, parts: list[Forest]) -> Forest:
+        """Forests of one depth, in the order of their outputs."""
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def of_outputs(self, outputs: Array) -> Forest:
         kept = np.isin(self.output, outputs)

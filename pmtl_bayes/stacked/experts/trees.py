@@ -24,7 +24,8 @@ from pmtl_bayes.stacked.outputs import Scale
 FOLDS, FEWEST_ROWS = 4, 60
 MANY_OUTPUTS, TRIED = 32, 6  # past so many, trees are first tried on a few
 SHALLOW = Growth(rate=0.15, prior=8.0)
-DEEP = Growth(depth=6, rate=0.18, sample=800, prior=6.0)  # or a sample of an eighth of the rows, if more
+DEEP = Growth(depth=6, rate=0.18, prior=6.0)
+DEEP_SAMPLE = 800, 2500  # an eighth of the rows and their copies, within these limits
 FURTHER = Growth(depth=7, sample=30_000, prior=100.0, bins=128)
 AHEAD, CLEAR = 0.1, 20  # the least lead that calls for deep trees: a share of what trees explain, and nats
 COPIES, COPY_ROWS = 8, 50_000  # the most further copies that each lack one view, and their rows in all
@@ -146,19 +147,23 @@ class Trees(Record, tag="trees"):
         def loss(scores: Array) -> Array:
             return targets.mass @ filled(link_loss(scores + scale.log_odds, y, scale.logistic)).astype(float)
 
-        every, deep = np.arange(y.shape[1]), NO_TREES
-        forest, held_out = grown(SHALLOW, every, None, [])
+        shallow = np.arange(y.shape[1])
+        forest, held_out = grown(SHALLOW, shallow, None, [])
         lead, explained = (loss(scores) - loss(held_out[0]) for scores in (rivals[0], 0 * y))
-        ahead = every[(lead > np.maximum(AHEAD * explained, CLEAR)) & bool(stage.scores[0].linked)]
-        if first := from_further_rows(stage, copies[0], every[-lead < np.maximum(explained, CLEAR)]):
+        ahead = shallow[(lead > np.maximum(AHEAD * explained, CLEAR)) & bool(stage.scores[0].linked)]
+        if first := from_further_rows(stage, copies[0], shallow[-lead < np.maximum(explained, CLEAR)]):
             ahead = np.unique(first.output)
-        if len(ahead):
-            growth = DEEP._replace(sample=max(DEEP.sample, len(y) // 8))
-            deep, scores = grown(growth, ahead, first, [] if first else further_copies(stage))
-            better = ahead[np.less(sum(map(loss, scores)), sum(map(loss, held_out)))[ahead]]
-            forest, held_out[..., better] = forest.of_outputs(np.delete(every, better)), scores[..., better]
-            first, deep = first and first.of_outputs(better), deep.of_outputs(better)
-        expert = cls(forest, first, deep)
+        more, parts = further_copies(stage) if len(ahead) and not first else [], list[Forest]()
+        growth = DEEP._replace(sample=int(np.clip(len(y) * (len(copies) + len(more)) // 8, *DEEP_SAMPLE)))
+        for some in filter(len, np.split(ahead, [TRIED])):  # the rest only if it helps one of the first few
+            deep, scores = grown(growth, some, first, more)
+            better = some[np.less(sum(map(loss, scores)), sum(map(loss, held_out)))[some]]
+            if not len(better):
+                break
+            held_out[..., better], shallow = scores[..., better], np.setdiff1d(shallow, better)
+            parts.append(deep.of_outputs(better))
+        first = first and first.of_outputs(np.setdiff1d(ahead, shallow))
+        expert = cls(forest.of_outputs(shallow), first, Forest.joined(parts) if parts else None)
         return expert, [
             copy.plus(expert, scores) for copy, scores in zip(stage.scores, held_out, strict=True)
         ]
