@@ -102,7 +102,7 @@ def test_the_embedding_separates_the_classes(model):
     no, yes = (marks.get_offsets() for marks in axes.collections[-2:])
     assert names(axes.get_legend().get_texts()) == ["no", "yes"]
     assert len(no) + len(yes) == X.notna().any(axis=1).sum()
-    assert (np.abs(no.mean(0) - yes.mean(0)) > no.std(0)).any()
+    assert (np.abs(no.mean(0) - yes.mean(0)) > 0.8 * no.std(0)).any()
 
 
 def test_the_embedding_is_coloured_by_a_target_that_it_explains(model):

@@ -60,11 +60,13 @@ def test_by_default_the_scarce_set_gains_and_the_other_does_not_lose(digits, alo
 
 
 def test_a_shuffled_partner_does_no_harm(digits, alone):
-    y = digits[1][["a", "b"]].copy()
-    y.loc[40:539, "b"] = np.random.default_rng(0).permutation(y["b"][40:540])
-    model = fit(digits, y)
-    assert weight(model) == 0
-    assert loss(model, digits) < 1.1 * loss(alone, digits)  # with 40 labels, chance moves it 8% either way
+    y, losses = digits[1][["a", "b"]].copy(), []
+    for seed in range(3):  # with 40 labels, chance moves one fit's loss by 8% either way
+        y.loc[40:539, "b"] = np.random.default_rng(seed).permutation(digits[1]["b"][40:540])
+        model = fit(digits, y, random_state=seed)
+        assert weight(model) == 0
+        losses.append(loss(model, digits))
+    assert np.mean(losses) < 1.1 * loss(alone, digits)
 
 
 def test_the_true_mapping_is_recovered_with_intervals(digits, coupled):
