@@ -41,8 +41,9 @@ class Forest(Record, tag="forest"):
 
     @classmethod
     def joined(cls, parts: list[Forest]) -> Forest:
-        """Forests of one depth, in the order of their outputs."""
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        """Of forests of one depth."""
+        order = np.argsort(np.concatenate([part.output for part in parts]), kind="stable")
+        return cls(*(np.concatenate([getattr(part, f.name) for part in parts])[order] for f in fields(cls)))
 
     def of_outputs(self, outputs: Array) -> Forest:
         kept = np.isin(self.output, outputs)

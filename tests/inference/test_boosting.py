@@ -94,3 +94,11 @@ def test_a_threshold_is_found_far_in_either_tail(side):
     links = np.zeros(1), np.zeros_like(y), np.zeros(1, bool)
     held_out = boosting.boost(side * x, y, *links, *by_row, boosting.Growth(), rng)[1]
     assert np.mean((held_out - truth) ** 2) < 0.3 * truth.var()
+
+
+def test_a_forest_split_by_output_and_joined_in_any_order_predicts_the_same():
+    rng = np.random.default_rng(0)
+    splits = rng.integers(3, size=(12, 3)), rng.random((12, 3))
+    forest, x = Forest(*splits, rng.random((12, 4)), np.arange(12) // 3), rng.random((20, 3))
+    joined = Forest.joined([forest.of_outputs([1, 3]), forest.of_outputs([0, 2])])
+    np.testing.assert_allclose(joined(x, 4), forest(x, 4))

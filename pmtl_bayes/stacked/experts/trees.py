@@ -155,7 +155,9 @@ class Trees(Record, tag="trees"):
             ahead = np.unique(first.output)
         more, parts = further_copies(stage) if len(ahead) and not first else [], list[Forest]()
         growth = DEEP._replace(sample=int(np.clip(len(y) * (len(copies) + len(more)) // 8, *DEEP_SAMPLE)))
-        for some in filter(len, np.split(ahead, [TRIED])):  # the rest only if it helps one of the first few
+        if more:  # the copies help every output to do without a view
+            ahead = np.append(ahead, np.setdiff1d(shallow, ahead))
+        for some in map(np.sort, filter(len, np.split(ahead, [TRIED]))):  # the rest if one of these gains
             deep, scores = grown(growth, some, first, more)
             better = some[np.less(sum(map(loss, scores)), sum(map(loss, held_out)))[some]]
             if not len(better):
