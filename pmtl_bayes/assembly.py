@@ -55,6 +55,7 @@ class Training:
     weights: Array | None = None  # (n,) positive, and scaled to sum to Kish's sample size
     multiplicity: Array | None = None  # (n,) in a subsample, how many of all the rows each stands for
     further: Counted[Training] | None = None  # this process's share of the rows that are not in memory
+    total: int = 0  # of a subsample, about how many rows there are in all, over every process
 
     def __len__(self) -> int:
         return len(self.labels)

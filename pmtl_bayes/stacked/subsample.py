@@ -62,7 +62,8 @@ def split(training: Training) -> tuple[Training, Array]:
     stream = Counted(
         lambda: chain([blank], map(training.take, parts), further), 1 + len(parts) + len(further)
     )
-    return replace(core, multiplicity=multiplicity, further=stream), kept
+    total = len(training) if training.multiplicity is None else int(training.multiplicity.sum())
+    return replace(core, multiplicity=multiplicity, further=stream, total=total), kept
 
 
 def further_totals[K: Hashable](

@@ -207,3 +207,19 @@ def test_the_additive_expert_goes_on_to_the_further_rows(monkeypatch):
         errors.append(np.mean((np.ravel(model.predict(X[12_000:])) - truth[12_000:]) ** 2))
         monkeypatch.setattr("pmtl_bayes.stacked.experts.additive.further_sums", lambda *_: {})
     assert errors[0] < 0.5 * errors[1]
+
+
+def test_the_kernel_grows_with_all_the_rows_from_memory_and_from_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(assembly, "CORE_ROWS", 1000)
+    monkeypatch.setattr("pmtl_bayes.stacked.experts.completed_row.MANY_ROWS", 1000)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(8000, 4)), columns=list("abcy"))
+    table.to_parquet(tmp_path / "rows.parquet")
+    model = PartialMultiTask({"all": list("abc")}, {"y": "real"})
+
+    def landmarks(fitted):
+        (expert,) = (e for e in fitted.fitted_.assembly.experts.others if e.name == "completed row")
+        return len(expert.regression.kernel.landmarks)
+
+    twice = pytest.approx(2 * landmarks(model.fit(table[:1000], table[:1000][["y"]])), rel=0.03)
+    assert landmarks(model.fit(table, table[["y"]])) == twice
+    assert landmarks(model.fit_parquet(tmp_path / "rows.parquet")) == twice

@@ -14,6 +14,14 @@ from pmtl_bayes.stacked.experts.base import Inputs, Scores, Stage
 from pmtl_bayes.stacked.experts.ridge import fit_ridge, landmarks, leverage_of, streamed_sums
 from pmtl_bayes.stacked.outputs import Scale
 
+MANY_ROWS, MOST_LANDMARKS = 50_000, 1600
+
+
+def basis_size(stage: Stage) -> int:
+    """Fewer landmarks beside the additive model, and more as the cube root of many rows grows."""
+    size = landmarks(stage.training) * (1 if stage.relevance is None else 5 / 8)
+    return int(min(size * max(stage.training.total / MANY_ROWS, 1) ** (1 / 3), MOST_LANDMARKS))
+
 
 def code_scales(stage: Stage) -> Array:
     """Each code's weight in the kernel. A sparse view counts as if it were standardised."""
@@ -39,8 +47,9 @@ class CompletedRow(Record, tag="completed_row"):
     @classmethod
     def fit(cls, stage: Stage) -> tuple[Self, list[Scores]]:
         training, targets, copies = stage.training, stage.targets, [x.completed for x in stage.inputs]
-        size = landmarks(training) if stage.relevance is None else landmarks(training) * 5 // 8
-        stage.basis = Basis.learn(copies[0], code_scales(stage), size, targets.groups, training.rng)
+        stage.basis = Basis.learn(
+            copies[0], code_scales(stage), basis_size(stage), targets.groups, training.rng
+        )
         (more,) = streamed_sums(
             training,
             targets,
