@@ -187,7 +187,7 @@ class PartialMultiTask(
     def fit_parquet(
         self, path: FilePath, groups: str | None = None, sample_weight: str | None = None
     ) -> Self:
-        """Fit on a Parquet file or folder, in memory that does not depend on its rows.
+        """Fit on a Parquet file or folder, in bounded memory.
 
         It holds the features, the columns that `targets` names, and any that `groups` and `sample_weight` do.
         """
