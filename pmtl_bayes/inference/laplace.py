@@ -56,9 +56,9 @@ def rescaled(gram: Array, features: Array, weights: Array) -> Array:
     return gram
 
 
-def covariance_root(gram: Array, precision: Array) -> Array:
+def covariance_root(gram: Array, precision: Array, jitter: float = 1e-6) -> Array:
     """Upper triangular R, with R Rᵀ = the posterior covariance."""
-    return lapack.dtrtri(lapack.dpotrf(gram + np.diag(precision + 1e-6 * gram.diagonal()))[0])[0]
+    return lapack.dtrtri(lapack.dpotrf(gram + np.diag(precision + jitter * gram.diagonal()))[0])[0]
 
 
 @dataclass(frozen=True)

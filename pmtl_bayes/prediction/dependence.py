@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from pmtl_bayes.arrays import Array, Record
 from pmtl_bayes.data.privacy import FEWEST_PEOPLE
+from pmtl_bayes.inference.laplace import covariance_root
 from pmtl_bayes.models.chain import PARTICLES, Chain, Step, context, inputs, mixture
 from pmtl_bayes.prediction.margins import Margin
 from pmtl_bayes.runtime.parallel import each
@@ -75,7 +75,7 @@ def fit_step(step: Step, x: Array, mass: Array, block: Array) -> Array:
             pairs = step.scores[:, some, None] * step.scores[:, None, some]
             covariance = np.tensordot(p, pairs, 1) - mean[:, some, None] * mean[:, None, some]
             gram, prior = _information(x, mass[:, None, None] * covariance), np.tile(precision, len(some))
-            root = lapack.dtrtri(lapack.dpotrf(gram + np.diag(prior + 1e-4 * gram.diagonal()))[0])[0]
+            root = covariance_root(gram, prior, jitter=1e-4)
             move[:, some] = (root @ (root.T @ slope[:, some].T.ravel())).reshape(len(some), -1).T
             determined += (1 - prior * (root**2).sum(1)).clip(0).reshape(len(some), -1).sum(0)
         before = fit - precision @ (weights**2).sum(1) / 2

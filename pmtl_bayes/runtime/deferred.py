@@ -21,9 +21,7 @@ def imported(name: str) -> ModuleType:
     try:
         return import_module(name)
     finally:
-        if (
-            not gc.get_freeze_count()
-        ):  # this ages the new objects, or the next collections would visit them all
+        if not gc.get_freeze_count():  # age the new objects, or the next collections would visit them all
             gc.freeze()
             gc.unfreeze()
         if collecting:

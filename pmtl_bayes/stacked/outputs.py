@@ -171,7 +171,7 @@ class Targets:
         """For an expert under each output's own link."""
         return np.where(self.scale.logistic, self.outputs, self.deviations)
 
-    def take(self, rows: Array | slice) -> Targets:
+    def take(self, rows: Array) -> Targets:
         by_row = {name: getattr(self, name) for name in ("outputs", "groups", "weights", "multiplicity")}
         return replace(self, **{name: value[rows] for name, value in by_row.items() if value is not None})
 

@@ -88,9 +88,8 @@ def first_stage(training: Training, graph: Graph, targets: Targets, pairs: Pairs
 def fit_experts(training: Training, graph: Graph, pairs: Pairs) -> tuple[Experts, list[Scores]]:
     """The experts, and their held-out scores of each copy of the rows."""
     targets, kinds = Targets.of(training), choose_experts(training, pairs)
-    size = landmarks(training) // (
-        4 if Additive in kinds else 1
-    )  # it and the trees then find a view's detail
+    # The additive model and the trees find a view's detail, so beside them its kernel can be small.
+    size = landmarks(training) // (4 if Additive in kinds else 1)
     (views, scores), others, sharing = fit_views(training, targets, size), [], None
     stage = first_stage(training, graph, targets, pairs, scores)
     for kind in kinds:

@@ -91,14 +91,14 @@ class Additive(Record, tag="additive"):
         def labelled(c: int) -> tuple[Array | slice, Array, Array | None, float]:
             """An output's rows, their centred labels, their groups, and its design effect."""
             rows = slice(None) if known[c].all() else known[c]  # a slice makes no copy
-            centred, groups = (
-                y[rows, c] - np.average(y[rows, c], weights=mass[rows]),
-                targets.take(rows).groups,
-            )
+            centred = y[rows, c] - np.average(y[rows, c], weights=mass[rows])
+            groups = None if targets.groups is None else targets.groups[rows]
             return rows, centred, groups, design_effect(centred * rough[rows, c], groups)
 
+        by_output = {c: labelled(c) for c in learned}
+
         def near_mode(c: int) -> Mode:
-            rows, _, _, alike = labelled(c)
+            rows, _, _, alike = by_output[c]
             return fit_mode(
                 phis[0][rows], y[rows, c], scale.logistic[c], block, kind, mass[rows] / alike, gram
             )
@@ -107,7 +107,7 @@ class Additive(Record, tag="additive"):
         more = further_sums(stage, hinges, modes) if targets.groups is None else {}
 
         def finish(c: int) -> None:
-            rows, centred, groups, alike = labelled(c)
+            rows, centred, groups, alike = by_output[c]
             seen = [phi[rows] for phi in phis]
             further = (more[c], own[rows]) if more else None
             step = modes[c].last_step(seen[0], y[rows, c], mass[rows] / alike, further)

@@ -1,7 +1,7 @@
 """Boosted trees, for the thresholds and interactions that smooth bases miss."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -31,11 +31,6 @@ AHEAD, CLEAR = 0.1, 20  # the least lead that calls for deep trees: a share of w
 COPIES, COPY_ROWS = 8, 50_000  # the most further copies that each lack one view, and their rows in all
 FURTHER_ROWS, FURTHER_CELLS = 2_000_000, 100_000_000  # the most that are held beyond the sample, a byte each
 NO_TREES = Forest(np.zeros((0, 1), "int16"), np.zeros((0, 1)), np.zeros((0, 2)), np.zeros(0, int))
-
-
-class Grown(NamedTuple):
-    forest: Forest
-    held_out: Array  # (copies, n, C)
 
 
 def table(inputs: Inputs) -> Array:
@@ -131,7 +126,10 @@ class Trees(Record, tag="trees"):
         if y.shape[1] > MANY_OUTPUTS and not worth_growing(stage, fold):
             return cls(NO_TREES), [copy.plus(cls(NO_TREES), np.zeros_like(y)) for copy in stage.scores]
 
-        def grown(growth: Growth, outputs: Array, first: Forest | None, more: list[Array]) -> Grown:
+        def grown(
+            growth: Growth, outputs: Array, first: Forest | None, more: list[Array]
+        ) -> tuple[Forest, Array]:
+            """Trees for some outputs, and the held-out scores of all, (copies, n, C)."""
             x, count = np.vstack(copies + more), len(copies) + len(more)
             before = first(x, y.shape[1]) if first else np.zeros((len(x), y.shape[1]))
             rival = np.vstack(rivals + rivals[-1:] * len(more))
@@ -142,7 +140,7 @@ class Trees(Record, tag="trees"):
             forest, added = boost(x, labels, *links, *by_row, growth, rng, stage.training.settings.progress)
             before[:, outputs] += added
             held_out = np.float32(before).reshape(count, *y.shape)[: len(copies)]
-            return Grown(replace(forest, output=outputs[forest.output]), held_out)
+            return replace(forest, output=outputs[forest.output]), held_out
 
         def loss(scores: Array) -> Array:
             return targets.mass @ filled(link_loss(scores + scale.log_odds, y, scale.logistic)).astype(float)
